@@ -1,0 +1,1 @@
+"""Runs hand-ins within limits and judges their answers. Start at `runner.open_runner`."""

@@ -1,0 +1,88 @@
+"""What goes into a run of student code, and what comes out. Plain data only."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Role = Literal["setup", "demo", "helper", "answer", "test"]
+Status = Literal["passed", "failed", "untried", "skipped"]
+Output = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Cell:
+    """A code cell. Setup, demo and test cells are the course's; the rest are the student's."""
+
+    id: str
+    role: Role
+    source: str
+    exercise: str = ""
+
+
+@dataclass(frozen=True)
+class Job:
+    """One hand-in of one lesson. Cells are in run order and their ids are unique."""
+
+    key: str
+    lesson: str
+    cells: tuple[Cell, ...]
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What one hand-in may use."""
+
+    cell_seconds: float = 30
+    notebook_seconds: float = 300
+    memory_mb: int = 2048
+    output_bytes: int = 100_000
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How to run a class. Only seed, device and limits can change a mark."""
+
+    seed: int = 0
+    device: Literal["cpu", "cuda", "mps"] = "cpu"
+    limits: Limits = Limits()
+    jobs: int | None = None
+    warm: bool = True
+    isolation: Literal["auto", "required", "off"] = "auto"
+    scheduler: str | None = None
+
+
+@dataclass(frozen=True)
+class ExerciseOutcome:
+    """The verdict on one exercise. Only "passed" earns its points."""
+
+    exercise: str
+    status: Status
+    mistake: str = ""
+    headline: str = ""
+    html: str = ""
+    text: str = ""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What came of a job.
+
+    `exercises` has an entry for each test cell, in order, unless `error` is set: that means
+    the grading itself failed, and the hand-in needs a review, not a score. `outputs` maps the
+    id of each cell that ran to nbformat outputs. All text and HTML here was produced in the
+    student's process and is untrusted.
+    """
+
+    key: str
+    exercises: tuple[ExerciseOutcome, ...] = ()
+    outputs: dict[str, list[Output]] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    error: str = ""
+    isolated: bool = False
+    device: str = "cpu"
+    seconds: float = 0.0
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any]) -> "Outcome":
+        """Undo `dataclasses.asdict`, after a trip through JSON."""
+        exercises = tuple(ExerciseOutcome(**entry) for entry in data["exercises"])
+        return cls(**{**data, "exercises": exercises, "notes": tuple(data["notes"])})
