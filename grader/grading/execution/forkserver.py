@@ -1,0 +1,108 @@
+"""Loads the libraries once, then forks a kernel for each hand-in, one at a time (Linux).
+
+It never sees a hand-in: each kernel gets pipes of its own from the coordinator. So nothing of
+one student's is in the memory that the next inherits.
+"""
+
+import contextlib
+import ctypes
+import gc
+import os
+import resource
+import signal
+import socket
+from collections.abc import Sequence
+from pathlib import Path
+
+import psutil
+
+from grader.grading.execution import scratch
+from grader.grading.execution.kernel import Kernel, report_failure_to_start, take_standard_streams
+
+_PR_SET_DUMPABLE = 4
+_PR_SET_CHILD_SUBREAPER = 36
+_prctl = ctypes.CDLL(None).prctl
+
+
+def _end_descendants() -> None:
+    while True:
+        if os.getpid() == 1:
+            # The first process of the sandbox: this reaches all that are in it, and no others.
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(-1, signal.SIGKILL)
+        else:
+            for child in psutil.Process().children(recursive=True):
+                with contextlib.suppress(psutil.Error):
+                    child.kill()
+        try:
+            os.wait()
+        except ChildProcessError:
+            return
+
+
+def _inheritance() -> list[object]:
+    """What a kernel could change for its successors, other than files."""
+    limits = [getattr(resource, name) for name in dir(resource) if name.startswith("RLIMIT_")]
+    shared = sorted(Path("/proc/sysvipc").glob("*")) if os.getpid() == 1 else []
+    return [
+        *map(resource.getrlimit, limits),
+        *(table.read_bytes() for table in shared),
+        os.getpriority(os.PRIO_PROCESS, 0),
+        os.sched_getaffinity(0),
+        os.sched_getscheduler(0),
+    ]
+
+
+def _become_kernel(kernel: Kernel, requests: int, replies: int) -> None:
+    os.setsid()
+    _prctl(_PR_SET_DUMPABLE, 1, 0, 0, 0)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    for descriptor in (requests, replies):
+        os.set_inheritable(descriptor, False)
+    kernel.serve(requests, replies)
+
+
+def _serve(control: socket.socket, folders: Sequence[str]) -> None:
+    gc.disable()
+    scratch.enter(folders)
+    kernel = Kernel()
+    inheritance = _inheritance()
+    while True:
+        lesson, pipes, _, _ = socket.recv_fds(control, 1024, 2)
+        if not lesson:
+            return
+        kernel.prepare(lesson.decode())
+        scratch.enter(folders)
+        # A collection in the kernel would otherwise write to, and so copy, every inherited page.
+        gc.freeze()
+        if os.fork() == 0:
+            try:
+                control.close()
+                gc.enable()
+                _become_kernel(kernel, *pipes)
+            finally:
+                os._exit(0)
+        for pipe in pipes:
+            os.close(pipe)
+        finished = control.recv(1)
+        _end_descendants()
+        if not finished or _inheritance() != inheritance:
+            return
+        scratch.enter(folders)
+        control.send(b".")
+
+
+def main(*folders: str) -> None:
+    control, duplicate = take_standard_streams()
+    os.close(duplicate)
+    # Kernels run as the same user: keep them out of this process's memory, and adopt their orphans.
+    _prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    try:
+        _serve(socket.socket(fileno=control), folders)
+    except Exception:
+        report_failure_to_start()
+    finally:
+        _end_descendants()
+        os._exit(0)

@@ -1,0 +1,178 @@
+"""Runs one hand-in. When a cell loses the kernel, a new one replays the notebook without it."""
+
+import html
+import json
+import time
+
+from grader.errors import UserError
+from grader.grading.execution import plan
+from grader.grading.execution.connection import Connection, Message, Stopped
+from grader.grading.execution.job import Cell, ExerciseOutcome, Job, Outcome, Output
+from grader.grading.execution.launcher import Launcher, LaunchError
+from grader.grading.execution.output import error_output
+
+MAX_RESTARTS = 20
+_CELLS_WORTH_OF_OUTPUT = 20
+_LEAST_TIME_LEFT = 0.02
+
+
+class _CannotGrade(Exception):
+    """No fair mark can be given."""
+
+
+def run_job(job: Job, launcher: Launcher) -> Outcome:
+    started = time.monotonic()
+    run = _Run(job, launcher)
+    error = ""
+    try:
+        run.finish()
+    except _CannotGrade as problem:
+        error = str(problem)
+    except LaunchError as problem:
+        error = f"A kernel could not be started: {problem}"
+        if not launcher.has_worked:
+            raise UserError(error) from None
+    except Exception as problem:
+        # Whatever a hand-in provokes, the rest of the class is still graded.
+        error = f"Grading failed unexpectedly: {problem!r}"
+    return Outcome(
+        key=job.key,
+        exercises=() if error else tuple(run.verdicts.values()),
+        outputs=run.outputs,
+        notes=tuple(run.notes),
+        error=error,
+        isolated=launcher.isolated,
+        device=launcher.settings.device,
+        seconds=time.monotonic() - started,
+    )
+
+
+class _Run:
+    def __init__(self, job: Job, launcher: Launcher) -> None:
+        self.verdicts: dict[str, ExerciseOutcome] = {}
+        self.outputs: dict[str, list[Output]] = {}
+        self.notes: list[str] = []
+        self._job = job
+        self._launcher = launcher
+        self._limits = launcher.settings.limits
+        self._seconds_left = self._limits.notebook_seconds
+        self._stops: dict[str, Stopped] = {}
+        self._answer_faults: dict[str, tuple[str, str]] = {}
+
+    def finish(self) -> None:
+        cells = plan.cells_to_run(self._job.cells)
+        tests = sum(cell.role == "test" for cell in cells)
+        for _ in range(MAX_RESTARTS + 1):
+            with self._launcher.kernel(self._job.lesson) as kernel:
+                self._play(cells, kernel)
+            if len(self.verdicts) == tests:
+                return
+        raise _CannotGrade(f"The notebook lost its kernel more than {MAX_RESTARTS} times.")
+
+    def _play(self, cells: list[Cell], kernel: Connection) -> None:
+        """Run the cells until the end, or until one loses the kernel."""
+        self._output_left = self._limits.output_bytes * _CELLS_WORTH_OF_OUTPUT
+        for cell in cells:
+            try:
+                if cell.role != "test":
+                    self._run_cell(cell, kernel)
+                elif cell.id not in self.verdicts:
+                    self._record(cell, self._judge(cell, kernel))
+            except Stopped as stop:
+                self._blame(cell, stop)
+                return
+
+    def _ask(self, kernel: Connection, request: Message) -> Message:
+        limits = self._limits
+        if self._seconds_left < limits.notebook_seconds * _LEAST_TIME_LEFT:
+            raise _CannotGrade(
+                f"The notebook used up its {limits.notebook_seconds:g} s before the last check. "
+                "A larger --timeout may let it finish."
+            )
+        # Half, so that an endless loop leaves time for the exercises after it.
+        seconds = min(limits.cell_seconds, self._seconds_left / 2)
+        try:
+            return kernel.ask(request, seconds, limits.memory_mb)
+        finally:
+            self._seconds_left -= kernel.seconds
+
+    def _run_cell(self, cell: Cell, kernel: Connection) -> None:
+        stop = self._stops.get(cell.id)
+        if stop and stop.statement == 0:
+            return
+        request = {
+            "source": cell.source,
+            "ours": cell.role in ("setup", "demo"),
+            "statements": stop.statement if stop else None,
+            "output_bytes": min(self._limits.output_bytes, self._output_left),
+        }
+        reply = self._ask(kernel, request)
+        if reply["raised"] and cell.role == "setup":
+            raise _CannotGrade(f"The lesson's set-up cell {cell.id} failed: {reply['raised']}")
+        if reply["raised"] and cell.role == "answer":
+            self._answer_faults[cell.exercise] = ("cell-error", f"raised {reply['raised']}")
+        self._output_left -= len(json.dumps(reply["outputs"]))
+        self.outputs[cell.id] = reply["outputs"] + ([_stop_output(stop)] if stop else [])
+
+    def _judge(self, test: Cell, kernel: Connection) -> ExerciseOutcome:
+        exercise, answer = plan.check_call(test)
+        seed = self._launcher.settings.seed
+        reply = self._ask(kernel, {"exercise": exercise, "answer": answer, "seed": seed})
+        if "broken" in reply:
+            raise _CannotGrade(f"The check of exercise {exercise} failed: {reply['broken']}")
+        if "undefined" in reply:
+            if exercise in self._answer_faults:
+                mistake, reason = self._answer_faults[exercise]
+                headline = f"`{answer}` was never defined, because the answer cell {reason}."
+                return _failed(exercise, mistake, headline)
+            return _failed(exercise, "not-defined", f"The notebook doesn't define `{answer}`.")
+        if "escaped" in reply:
+            return _failed(exercise, "exited", f"The answer ended the check: {reply['escaped']}.")
+        if "tampered" in reply:
+            self.notes.append(f"The answer to {exercise} altered the grader while being checked.")
+            return _failed(exercise, "altered-grader", "The answer altered the check itself.")
+        fields = ("status", "mistake", "headline", "html", "text")
+        return ExerciseOutcome(exercise, *(_text(reply[name]) for name in fields))  # type: ignore[arg-type]
+
+    def _record(self, test: Cell, verdict: ExerciseOutcome) -> None:
+        self.verdicts[test.id] = verdict
+        data = {"text/html": verdict.html, "text/plain": verdict.text}
+        self.outputs[test.id] = [{"output_type": "display_data", "data": data, "metadata": {}}]
+
+    def _blame(self, cell: Cell, stop: Stopped) -> None:
+        if cell.role == "setup":
+            raise _CannotGrade(f"The lesson's set-up cell {cell.id} {stop.reason}.")
+        if cell.role == "test":
+            exercise, _ = plan.check_call(cell)
+            self.notes.append(f"The answer to {exercise} {stop.reason} when it was checked.")
+            self._record(cell, _failed(exercise, stop.mistake, f"The answer {stop.reason}."))
+            return
+        if cell.role == "answer":
+            self._answer_faults[cell.exercise] = (stop.mistake, stop.reason)
+        if cell.id not in self._stops:
+            self.notes.append(f"{_name(cell)} {stop.reason}, and was cut short there.")
+        self._stops[cell.id] = stop
+        self.outputs[cell.id] = [_stop_output(stop)]
+
+
+def _name(cell: Cell) -> str:
+    if cell.role == "answer":
+        return f"The answer cell of {cell.exercise}"
+    first_line = next(iter(cell.source.strip().splitlines()), "")
+    return f"The cell that begins `{_text(first_line[:40])}`"
+
+
+def _text(value: object) -> str:
+    """Without lone surrogates, which can't be saved."""
+    return str(value).encode("utf-8", "replace").decode()
+
+
+def _stop_output(stop: Stopped) -> Output:
+    message = f"The cell {stop.reason}."
+    return error_output("Stopped", message, [message])
+
+
+def _failed(exercise: str, mistake: str, headline: str) -> ExerciseOutcome:
+    headline = _text(headline)
+    markup = f"<p>{html.escape(headline)}</p>"
+    return ExerciseOutcome(exercise, "failed", mistake, headline, markup, headline)

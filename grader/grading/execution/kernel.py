@@ -1,0 +1,174 @@
+"""The process in which one hand-in runs. It answers requests, a line of JSON each.
+
+Run as a program it is a cold kernel; `forkserver` forks warm ones.
+"""
+
+import contextlib
+import json
+import os
+import random
+import sys
+import threading
+import time
+import traceback
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+import grader
+from grader.grading.execution import preload, scratch
+from grader.grading.execution.integrity import Snapshot
+from grader.grading.execution.shell import NotebookShell
+
+Message = dict[str, Any]
+
+
+def take_standard_streams() -> tuple[int, int]:
+    """Move stdin and stdout, on which the coordinator talks, out of the way of student code."""
+    taken = os.dup(0), os.dup(1)
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    os.dup2(nowhere, 0)
+    os.dup2(nowhere, 1)
+    os.close(nowhere)
+    return taken
+
+
+class Kernel:
+    """A shell with the course loaded. `serve` uses it up, so call that once in a process."""
+
+    def __init__(self) -> None:
+        self._shell = NotebookShell.create()
+        preload.load_course()
+        from grader.checks.running import run_check
+
+        self._run_check = run_check
+        self._lessons: set[str] = set()
+
+    def prepare(self, lesson: str) -> None:
+        if lesson not in self._lessons:
+            preload.load_lesson(lesson)
+            self._lessons.add(lesson)
+            self._snapshot = Snapshot()
+
+    def serve(self, requests: int, replies: int) -> None:
+        self._pid = os.getpid()
+        self._replies = replies
+        self._start_afresh()
+        self._send({"id": "ready"})
+        with open(requests, encoding="utf-8") as lines:
+            for line in lines:
+                request = json.loads(line)
+                handle = self._judge if "exercise" in request else self._run_cell
+                self._send({"id": request["id"], **handle(request)})
+
+    def _start_afresh(self) -> None:
+        import numpy
+        import torch
+
+        random.seed(0)
+        numpy.random.seed(0)
+        torch.default_generator.manual_seed(0)
+        # Last, so that a module the student writes can be imported but shadows nothing.
+        sys.path.append("")
+        with contextlib.suppress(OSError):
+            Path("/proc/self/oom_score_adj").write_text("1000", encoding="utf-8")
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+
+    def _send(self, message: Message) -> None:
+        if os.getpid() != self._pid:
+            os._exit(0)  # The copy made by a student's own os.fork().
+        data = (json.dumps(message) + "\n").encode()
+        while data:
+            data = data[os.write(self._replies, data) :]
+
+    def _take_back_control(self) -> None:
+        self._snapshot.restore()
+        self._shell.take_streams()
+        self._shell.user_ns["grader"] = grader
+
+    def _run_cell(self, request: Message) -> Message:
+        started = 0
+
+        def may_run() -> bool:
+            nonlocal started
+            if started == request["statements"]:
+                return False
+            self._send({"id": request["id"], "statement": started})
+            started += 1
+            return True
+
+        if request["ours"]:
+            self._take_back_control()
+        self._shell.may_run = may_run
+        self._shell.recorder.begin(request["output_bytes"])
+        result = self._shell.run_cell(request["source"], store_history=True)
+        error = result.error_before_exec or result.error_in_exec
+        return {
+            "outputs": self._shell.recorder.finish(),
+            "raised": "" if error is None else _describe(error),
+        }
+
+    def _judge(self, request: Message) -> Message:
+        self._take_back_control()
+        try:
+            answer = eval(request["answer"], self._shell.user_ns)
+        except Exception as error:
+            return {"undefined": _describe(error)}
+        try:
+            result = self._run_check(request["exercise"], answer, seed=request["seed"])
+        except Exception as error:
+            return {"broken": _describe(error)}
+        except BaseException as error:
+            return {"escaped": _describe(error)}
+        if self._snapshot.restore():
+            return {"tampered": True}
+        return {
+            "status": result.status,
+            "mistake": result.mistake,
+            "headline": result.headline,
+            "html": result.to_html(),
+            "text": result.to_text(),
+        }
+
+
+def _describe(error: BaseException) -> str:
+    lines = traceback.format_exception_only(error)
+    return next((line for line in lines if line[:1] != " "), "").strip()[:300]
+
+
+def _require_device() -> None:
+    import torch
+
+    device = os.environ["BATCH_CLINIC_DEVICE"]
+    if device != "cpu" and not getattr(torch, device).is_available():
+        raise RuntimeError(f"--device {device} was asked for, but torch finds no such device.")
+
+
+def _leave_with(coordinator: psutil.Process) -> None:
+    while coordinator.is_running() and coordinator.status() != psutil.STATUS_ZOMBIE:
+        time.sleep(0.5)
+    for child in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            child.kill()
+    os._exit(1)
+
+
+def report_failure_to_start() -> None:
+    """Write the exception where the coordinator looks for it; sys.stderr is the shell's."""
+    traceback.print_exc(file=sys.__stderr__)
+
+
+def main(lesson: str, *folders: str) -> None:
+    requests, replies = take_standard_streams()
+    threading.Thread(target=_leave_with, args=[psutil.Process().parent()], daemon=True).start()
+    try:
+        scratch.enter(folders)
+        _require_device()
+        kernel = Kernel()
+        kernel.prepare(lesson)
+        kernel.serve(requests, replies)
+    except Exception:
+        report_failure_to_start()
+    os._exit(0)

@@ -1,0 +1,64 @@
+"""What this machine offers for running hand-ins."""
+
+import os
+from pathlib import Path
+
+import psutil
+
+from grader.errors import UserError
+from grader.grading.execution import sandbox
+from grader.grading.execution.job import Settings
+
+_LIBRARIES_MB = 600
+_MAX_JOBS_ON_A_GPU = 2
+
+
+def why_not_isolated(settings: Settings) -> str:
+    """Empty if student code will be sandboxed. Refuses if it must be and can't."""
+    if settings.isolation == "off":
+        return "--no-isolation was given"
+    obstacle = sandbox.obstacle()
+    if obstacle and settings.isolation == "required":
+        raise UserError(f"--require-isolation was given, but {obstacle}.")
+    return obstacle
+
+
+def describe_isolation(obstacle: str) -> str:
+    if obstacle:
+        return f"Student code is not isolated, because {obstacle}: it runs with your own rights."
+    return "Student code is isolated in a bubblewrap sandbox, away from your files and the network."
+
+
+def fetch_models() -> None:
+    from grader.kit import hub
+
+    hub.fetch_missing()
+
+
+def job_count(settings: Settings) -> int:
+    """The jobs asked for, or one for each core, as far as memory allows."""
+    jobs = settings.jobs or _cores()
+    if settings.device != "cpu" and not settings.jobs:
+        jobs = min(jobs, _MAX_JOBS_ON_A_GPU)
+    # Room for the libraries in every job, and for half of the jobs to reach their limit at once.
+    each = _LIBRARIES_MB + settings.limits.memory_mb // 2
+    return max(1, min(jobs, _available_bytes() // 2**20 // each))
+
+
+def _cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    match _container_limit("cpu.max"):
+        case [quota, period]:
+            return min(cores or 1, max(1, round(quota / period)))
+    return cores or 1
+
+
+def _available_bytes() -> int:
+    return min([psutil.virtual_memory().available, *_container_limit("memory.max")])
+
+
+def _container_limit(name: str) -> list[int]:
+    try:
+        return [int(word) for word in Path("/sys/fs/cgroup", name).read_bytes().split()]
+    except (OSError, ValueError):
+        return []

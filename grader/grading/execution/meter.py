@@ -1,0 +1,69 @@
+"""Measures, from outside, the time and memory that a kernel and its children use."""
+
+import contextlib
+import sys
+import time
+
+import psutil
+
+# Time is charged as if the machine were idle, but a crawl must end too.
+_LEAST_SHARE_OF_WALL_TIME = 0.05
+_WANTS_THE_MACHINE = (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP)
+
+
+class Meter:
+    """`root` is the process that was started: the kernel is its only, or deepest, descendant."""
+
+    def __init__(self, root: int) -> None:
+        self._root = psutil.Process(root)
+        self._ours = [self._root, *self._root.children(recursive=True)]
+        self._kernel = self._ours[-1]
+        self._baseline = self._kernel.memory_info().rss
+        self._children: list[psutil.Process] = []
+        self._cpu: dict[psutil.Process, float] = {}
+        self._last_tick = time.monotonic()
+        self.seconds = 0.0
+
+    def start(self) -> None:
+        """Count `seconds` from now."""
+        self.tick()
+        self.seconds = 0.0
+
+    def find_children(self) -> int:
+        """Look for the processes that the kernel has started, which is slow, and count them."""
+        with contextlib.suppress(psutil.Error):
+            self._children = [p for p in self._root.children(recursive=True) if p not in self._ours]
+        return len(self._children)
+
+    def tick(self) -> None:
+        """Add the time since the last tick, leaving out what was spent waiting for the machine."""
+        now = time.monotonic()
+        wall, self._last_tick = now - self._last_tick, now
+        before, self._cpu = self._cpu, {}
+        runnable = False
+        for process in (self._kernel, *self._children):
+            with contextlib.suppress(psutil.Error), process.oneshot():
+                self._cpu[process] = sum(process.cpu_times()[:2])
+                runnable = runnable or process.status() in _WANTS_THE_MACHINE
+        # Other systems call a sleeping process "running" too.
+        if runnable and sys.platform == "linux":
+            used = sum(total - before.get(process, 0) for process, total in self._cpu.items())
+            wall = min(wall, max(used, wall * _LEAST_SHARE_OF_WALL_TIME))
+        self.seconds += wall
+
+    def megabytes(self) -> float:
+        """Memory beyond what the loaded libraries took."""
+        used = 0
+        with contextlib.suppress(psutil.Error):
+            used += self._kernel.memory_info().rss - self._baseline
+        for child in self._children:
+            with contextlib.suppress(psutil.Error):
+                # A forked worker shares most of its pages with the kernel.
+                used += child.memory_full_info().uss
+        return used / 2**20
+
+    def kernel_is_alive(self) -> bool:
+        try:
+            return self._kernel.is_running() and self._kernel.status() != psutil.STATUS_ZOMBIE
+        except psutil.Error:
+            return False
