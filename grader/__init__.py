@@ -1,0 +1,32 @@
+"""Batch Clinic: checks, hints, pictures and a diagnoser for Hugging Face data pipelines."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "1.0.0"
+
+# Loaded on first use, so that `import grader` and `grader --help` don't wait for torch.
+_HOMES = {
+    "CheckFailed": "grader.checks.result",
+    "start": "grader.checks.session",
+    "check": "grader.checks.session",
+    "hint": "grader.checks.session",
+    "progress": "grader.checks.session",
+    "show": "grader.display.batch",
+    "failure": "grader.display.failure",
+    "diagnose": "grader.diagnosis",
+    "diagnose_batch": "grader.diagnosis",
+    "Report": "grader.diagnosis",
+    "Finding": "grader.diagnosis",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'grader' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted([*globals(), *_HOMES])

@@ -1,0 +1,1 @@
+"""Masters in, solution notebooks and learner notebooks out."""

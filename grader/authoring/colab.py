@@ -1,0 +1,112 @@
+"""What a notebook needs in Colab, where a link brings the notebook and nothing else."""
+
+import json
+import re
+import subprocess
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from urllib.parse import quote
+
+from grader.errors import UserError
+
+ADDRESS_FILE = "colab.json"
+INSTALL_HEADING = "# Colab set-up. Anywhere else, this cell does nothing."
+_BADGE = "https://colab.research.google.com/assets/colab-badge.svg"
+_GITHUB = re.compile(
+    r"(?:(?:https?|ssh|git)://)?(?:[^@/]+@)?(?:www\.)?github\.com[:/]([\w.-]+/[\w.-]+?)(?:\.git)?/?"
+)
+
+
+@dataclass(frozen=True)
+class Address:
+    """Where the course is published."""
+
+    repository: str  # owner/name on GitHub
+    ref: str
+
+    @property
+    def git_url(self) -> str:
+        return f"git+https://github.com/{self.repository}@{self.ref}"
+
+    def badge(self, stem: str) -> str:
+        path = quote(f"{self.repository}/blob/{self.ref}/notebooks/{stem}.ipynb")
+        return f"[![Open in Colab]({_BADGE})](https://colab.research.google.com/github/{path})"
+
+
+def saved_address(root: Path) -> Address | None:
+    path = root / ADDRESS_FILE
+    if not path.exists():
+        return None
+    try:
+        return Address(**json.loads(path.read_text(encoding="utf-8-sig")))
+    except (ValueError, TypeError):
+        raise UserError(f"{path} is damaged. Run `grader badges` to write it again.") from None
+
+
+def save_address(root: Path, address: Address | None) -> None:
+    path = root / ADDRESS_FILE
+    if address is None:
+        path.unlink(missing_ok=True)
+    else:
+        path.write_text(
+            json.dumps(asdict(address), indent=2) + "\n", encoding="utf-8", newline="\n"
+        )
+
+
+def choose_address(root: Path, url: str | None, ref: str | None) -> Address:
+    """The address given, or else that of the git remote `origin` and the current branch."""
+    match = _GITHUB.fullmatch(url or _git(root, "remote", "get-url", "origin"))
+    if not match:
+        # The remote isn't quoted: it may hold a password.
+        cause = f"{url!r} is not" if url else "The git remote 'origin' is missing, or is not"
+        raise UserError(
+            f"{cause} a GitHub repository, and Colab opens links from GitHub only. Pass "
+            "--repository https://github.com/OWNER/NAME, or use `grader standalone` instead."
+        )
+    ref = ref or _git(root, "branch", "--show-current") or "main"
+    if not re.fullmatch(r"\w[\w./-]*", ref):
+        raise UserError(f"{ref!r} is not a branch, tag or commit that can stand in a link.")
+    return Address(match[1], ref)
+
+
+def _git(root: Path, *arguments: str) -> str:
+    try:
+        done = subprocess.run(["git", *arguments], cwd=root, capture_output=True, encoding="utf-8")
+    except FileNotFoundError:
+        return ""
+    return done.stdout.strip()
+
+
+def note(stem: str, address: Address | None) -> str:
+    badge = f"{address.badge(stem)}\n\n" if address else ""
+    return (
+        f"{badge}*In Colab:* run the next cell first. No lesson needs a GPU; to use one, choose "
+        "*Runtime > Change runtime type* before you begin."
+    )
+
+
+def install_from(address: Address | None) -> str:
+    return install_line(address.git_url) if address else _NO_ADDRESS
+
+
+def install_line(git_url: str) -> str:
+    # --no-deps leaves Colab's libraries alone, so that no restart is needed.
+    return f"""\
+{INSTALL_HEADING}
+import sys
+
+if "google.colab" in sys.modules:
+    import importlib
+    import subprocess
+
+    course = {json.dumps(git_url)}
+    subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--no-deps", course], check=True)
+    importlib.invalidate_caches()"""
+
+
+_NO_ADDRESS = f"""\
+{INSTALL_HEADING}
+import sys
+
+if "google.colab" in sys.modules:
+    print("In Colab, use the stand-alone copy of this lesson, made by `grader standalone DIR`.")"""

@@ -1,0 +1,77 @@
+"""Run a notebook from top to bottom, and list whatever a learner shouldn't have to see."""
+
+import copy
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from nbclient import NotebookClient
+from nbformat import NotebookNode
+from nbformat.v4 import new_code_cell
+
+from grader.authoring.cells import role
+from grader.course import PACKAGE
+from grader.display.failure import DID_NOT_RAISE
+
+# With these, a notebook's outputs are the same on every machine.
+STEADY = {"BATCH_CLINIC_SEED": "0", "BATCH_CLINIC_DEVICE": "stand-in"}
+
+
+def rehearse(
+    notebook: NotebookNode, *, solved: bool, environment: dict[str, str] | None = None
+) -> tuple[NotebookNode, list[str]]:
+    """The executed notebook and its problems. A cell's `claim` is tested right after it."""
+    run = copy.deepcopy(notebook)
+    lesson_cells, claims = run.cells, []
+    run.cells = []
+    for cell in lesson_cells:
+        run.cells.append(cell)
+        if claim := cell.metadata.get("batch_clinic", {}).get("claim"):
+            claims.append((cell.id, claim, new_code_cell(f"assert {claim}")))
+            run.cells.append(claims[-1][2])
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        client = NotebookClient(
+            run, timeout=900, allow_errors=True, record_timing=False, coalesce_streams=True
+        )
+        client.store_widget_state = False
+        client.extra_arguments = ["--log-level=ERROR"]
+        client.execute(cwd=folder, env={**os.environ, **STEADY, **(environment or {})})
+        left_behind = os.listdir(folder)
+    run.cells, run.metadata = lesson_cells, copy.deepcopy(notebook.metadata)
+    problems = [f"{id}: claim is false: {claim}" for id, claim, cell in claims if cell.outputs]
+    if left_behind:
+        problems.append(f"files left beside the notebook: {left_behind}")
+    for count, cell in enumerate((c for c in run.cells if c.cell_type == "code"), start=1):
+        cell.execution_count = count
+        for output in cell.outputs:
+            if "execution_count" in output:
+                output.execution_count = count
+        problems += [f"{cell.id}: {problem}" for problem in _problems(cell, solved)]
+    return run, problems
+
+
+def text_of(cell: NotebookNode) -> str:
+    return "\n".join(
+        output.get("text") or output.get("data", {}).get("text/plain", "")
+        for output in cell.get("outputs", [])
+    )
+
+
+def _problems(cell: NotebookNode, solved: bool) -> Iterator[str]:
+    text = text_of(cell)
+    must_fail = role(cell) == "test" and not solved and "skipped: " not in text
+    errors = [f"{o.ename}: {o.evalue}" for o in cell.outputs if o.output_type == "error"]
+    if must_fail and not (errors and errors[0].endswith("is not tried yet.")):
+        yield f"the starter should read as not tried yet: {errors} {text}"
+    if errors and not must_fail:
+        yield f"raised {errors[0]}\n{text}"
+    for output in cell.outputs:
+        if output.get("name") == "stderr":
+            yield f"wrote to stderr: {output.text[:500]}"
+    if DID_NOT_RAISE in text:
+        yield "the demonstration no longer fails"
+    for folder in (sys.prefix, PACKAGE.parent, Path.home(), tempfile.gettempdir()):
+        if f"{folder}{os.sep}" in text:
+            yield f"shows a path of this machine ({folder})"

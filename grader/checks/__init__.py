@@ -1,0 +1,1 @@
+"""The machinery of check and hint. `lessons` has one module for each notebook."""

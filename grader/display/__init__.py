@@ -1,0 +1,1 @@
+"""Batches, results and findings as HTML and as plain text."""

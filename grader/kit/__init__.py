@@ -1,0 +1,26 @@
+"""What lessons work on: the corpus, real tokenizers, tiny models and a second device."""
+
+from importlib import import_module
+from typing import Any
+
+# Loaded on first use, so that `grader.kit.hub` can be used without torch.
+_HOMES = {
+    "corpus": ("TOPICS", "TAGS", "messages", "texts"),
+    "data": ("dataset", "scratch_cache", "scratch_folder", "write_csv"),
+    "devices": ("second_device", "device_note"),
+    "hub": ("cached",),
+    "models": ("tiny_bert", "tiny_gpt2", "tiny_t5"),
+    "tokenizers": ("bert_tokenizer", "gpt2_tokenizer", "t5_tokenizer"),
+}
+__all__ = [name for names in _HOMES.values() for name in names]
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"grader.kit.{module}"), name)
+    raise AttributeError(f"module 'grader.kit' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted([*globals(), *__all__])

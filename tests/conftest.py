@@ -1,0 +1,33 @@
+import os
+from importlib.util import find_spec
+
+import pytest
+
+# Tests run two at a time on small machines, where torch's threads only get in each other's way.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("BATCH_CLINIC_DEVICE", "stand-in")
+
+_NEEDS = {
+    "authoring": ("jupytext", "nbgrader", "nbval"),
+    "browser": ("jupyterlab", "nbgrader", "playwright"),
+    "core": ("hypothesis",),
+    "execution": ("nbgrader", "distributed", "hypothesis"),
+    "grading": ("nbgrader", "hypothesis"),
+    "install": ("hatchling", "nbgrader"),
+    "notebooks": ("nbclient",),
+}
+collect_ignore = [folder for folder, needs in _NEEDS.items() if not all(map(find_spec, needs))]
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("no CUDA device")
+
+
+@pytest.fixture(autouse=True)
+def _gpu_tests_use_cuda(request, monkeypatch):
+    if request.node.get_closest_marker("gpu"):
+        monkeypatch.setenv("BATCH_CLINIC_DEVICE", "cuda")

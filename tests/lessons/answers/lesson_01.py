@@ -1,0 +1,279 @@
+import csv
+import warnings
+
+import pandas as pd
+import torch
+from datasets import Dataset, load_dataset
+from torch.nn.utils.rnn import pad_sequence
+from torch.utils.data import DataLoader
+from tqdm import tqdm
+from transformers import (
+    DataCollatorForLanguageModeling,
+    DataCollatorForSeq2Seq,
+    DataCollatorWithPadding,
+)
+
+from tests.lessons.answers import right, wrong
+
+STARTERS = {
+    "01.1": "wrong-separator",
+    "01.2": "wrong-container",
+    "01.3": "no-pad-token",
+    "01.4": "string-column",
+    "01.5": "ragged-labels",
+    "01.6": "no-padding",
+}
+
+
+@right("01.1")
+def delimiter_keyword(path):
+    return load_dataset("csv", data_files=path, delimiter=";")["train"]
+
+
+@right("01.1")
+def through_pandas(path):
+    return Dataset.from_pandas(pd.read_csv(path, sep=";"))
+
+
+@wrong("01.1", "wrong-type")
+def all_splits(path):
+    return load_dataset("csv", data_files=path, sep=";")
+
+
+@wrong("01.1", "column-missing")
+def bad_lines_skipped(path):
+    return load_dataset("csv", data_files=path, split="train", on_bad_lines="skip")
+
+
+@wrong("01.1", "rows-dropped")
+def quotes_ignored(path):
+    return Dataset.from_pandas(
+        pd.read_csv(path, sep=";", quoting=csv.QUOTE_NONE, on_bad_lines="skip")
+    )
+
+
+@wrong("01.1", "rows-changed")
+def constant_table(path):
+    return Dataset.from_dict({"sentence": ["Hello"] * 10, "topic": ["refund"] * 10})
+
+
+@right("01.2")
+def pad_method(dataset, tokenizer, batch_size):
+    return DataLoader(
+        dataset, batch_size, collate_fn=lambda r: tokenizer.pad(r, return_tensors="pt")
+    )
+
+
+@right("01.2")
+def column_rewrapped_noisily(dataset, tokenizer, batch_size):
+    warnings.warn("wrapping each row", stacklevel=1)
+    rows = [{"input_ids": ids} for ids in tqdm(dataset["input_ids"])]
+    return DataLoader(rows, batch_size, shuffle=True, collate_fn=DataCollatorWithPadding(tokenizer))
+
+
+@wrong("01.2", "no-padding")
+def no_collator(dataset, tokenizer, batch_size):
+    return DataLoader(dataset.with_format("torch"), batch_size)
+
+
+@wrong("01.2", "batch-size-one")
+def one_at_a_time(dataset, tokenizer, batch_size):
+    return DataLoader(dataset.with_format("torch"), batch_size=1)
+
+
+@wrong("01.2", "padded-too-wide")
+def fixed_width(dataset, tokenizer, batch_size):
+    collator = DataCollatorWithPadding(tokenizer, padding="max_length", max_length=512)
+    return DataLoader(dataset, batch_size, collate_fn=collator)
+
+
+@wrong("01.2", "rows-dropped")
+def last_batch_dropped(dataset, tokenizer, batch_size):
+    collator = DataCollatorWithPadding(tokenizer)
+    return DataLoader(dataset, batch_size, collate_fn=collator, drop_last=True)
+
+
+@wrong("01.2", "rows-truncated")
+def all_cut_short(dataset, tokenizer, batch_size):
+    rows = [{name: torch.tensor(values[:4]) for name, values in row.items()} for row in dataset]
+    return DataLoader(rows, batch_size)
+
+
+@wrong("01.2", "input-changed")
+def format_set_in_place(dataset, tokenizer, batch_size):
+    dataset.set_format("torch", columns=["input_ids"])
+    return DataLoader(dataset, batch_size, collate_fn=DataCollatorWithPadding(tokenizer))
+
+
+@right("01.3")
+def or_eos(tokenizer):
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    return DataCollatorWithPadding(tokenizer)
+
+
+@right("01.3")
+def by_id_on_the_left(tokenizer):
+    if tokenizer.pad_token_id is None:
+        tokenizer.pad_token_id = tokenizer.unk_token_id
+    return lambda rows: tokenizer.pad(rows, return_tensors="pt", padding_side="left")
+
+
+@wrong("01.3", "pad-token-replaced")
+def always_eos(tokenizer):
+    tokenizer.pad_token = tokenizer.eos_token
+    return DataCollatorWithPadding(tokenizer)
+
+
+@wrong("01.3", "token-id-out-of-range")
+def new_token(tokenizer):
+    if tokenizer.pad_token is None:
+        tokenizer.add_special_tokens({"pad_token": "[PAD]"})
+    return DataCollatorWithPadding(tokenizer)
+
+
+@wrong("01.3", "no-padding")
+def padding_off(tokenizer):
+    return DataCollatorWithPadding(tokenizer, padding=False)
+
+
+@wrong("01.3", "lists-not-tensors")
+def no_tensors(tokenizer):
+    or_eos(tokenizer)
+    return tokenizer.pad
+
+
+@right("01.4")
+def selected_afterwards(dataset, tokenizer):
+    encoded = dataset.map(lambda row: tokenizer(row["sentence"]))
+    return encoded.select_columns(["input_ids", "attention_mask"])
+
+
+@right("01.4")
+def without_map(dataset, tokenizer):
+    return Dataset.from_dict(dict(tokenizer(list(dataset["sentence"]))))
+
+
+@right("01.4")
+def hidden_by_format(dataset, tokenizer):
+    encoded = dataset.map(lambda rows: tokenizer(rows["sentence"]), batched=True)
+    return encoded.with_format("torch", columns=["input_ids", "attention_mask"])
+
+
+def _encoded(dataset, tokenizer, remove, **options):
+    return dataset.map(
+        lambda rows: tokenizer(rows["sentence"], **options), batched=True, remove_columns=remove
+    )
+
+
+@wrong("01.4", "string-column")
+def advice_taken(dataset, tokenizer):
+    return _encoded(dataset, tokenizer, ["sentence"], padding=True, truncation=True)
+
+
+@wrong("01.4", "column-by-name")
+def topic_by_name(dataset, tokenizer):
+    return _encoded(dataset, tokenizer, ["sentence", "topic"])
+
+
+@wrong("01.4", "padded-in-map")
+def padded_as_well(dataset, tokenizer):
+    return _encoded(dataset, tokenizer, dataset.column_names, padding=True)
+
+
+@wrong("01.4", "rows-truncated")
+def cut_at_128(dataset, tokenizer):
+    return _encoded(dataset, tokenizer, dataset.column_names, truncation=True, max_length=128)
+
+
+@wrong("01.4", "rows-reordered")
+def sorted_first(dataset, tokenizer):
+    return without_map(dataset.sort("sentence"), tokenizer)
+
+
+@right("01.5")
+def seq2seq_collator(rows, tokenizer):
+    return DataCollatorForSeq2Seq(tokenizer)(rows)
+
+
+def _padded_by_hand(rows, fillers):
+    return {
+        name: pad_sequence([torch.tensor(row[name]) for row in rows], True, filler)
+        for name, filler in fillers.items()
+    }
+
+
+@right("01.5")
+def by_hand(rows, tokenizer):
+    return _padded_by_hand(rows, {"input_ids": 0, "attention_mask": 0, "labels": -100})
+
+
+@right("01.5")
+def labels_made_again(rows, tokenizer):
+    collator = DataCollatorForLanguageModeling(tokenizer, mlm=False)
+    return collator([{"input_ids": row["input_ids"]} for row in rows])
+
+
+@wrong("01.5", "pad-in-labels")
+def pad_id_as_label(rows, tokenizer):
+    return DataCollatorForSeq2Seq(tokenizer, label_pad_token_id=tokenizer.pad_token_id)(rows)
+
+
+@wrong("01.5", "column-missing")
+def labels_dropped(rows, tokenizer):
+    return _padded_by_hand(rows, {"input_ids": 0, "attention_mask": 0})
+
+
+@wrong("01.5", "padding-as-text")
+def mask_of_ones(rows, tokenizer):
+    fillers = {"input_ids": tokenizer.pad_token_id, "attention_mask": 1, "labels": -100}
+    return _padded_by_hand(rows, fillers)
+
+
+@wrong("01.5", "input-changed")
+def labels_extended_in_place(rows, tokenizer):
+    width = max(len(row["labels"]) for row in rows)
+    for row in rows:
+        row["labels"] += [-100] * (width - len(row["labels"]))
+    return DataCollatorWithPadding(tokenizer)(rows)
+
+
+def _text_loader(texts, tokenizer, batch_size, *, hide_padding=True, **options):
+    def to_batch(some):
+        batch = tokenizer(some, return_tensors="pt", **{"padding": True, **options})
+        batch["labels"] = batch["input_ids"].clone()
+        if hide_padding:
+            batch["labels"][batch["attention_mask"] == 0] = -100
+        return batch
+
+    return DataLoader(texts, batch_size=batch_size, collate_fn=to_batch)
+
+
+@right("01.6")
+def labels_by_index(texts, tokenizer, batch_size):
+    return _text_loader(texts, tokenizer, batch_size)
+
+
+@right("01.6")
+def ready_made_collator(texts, tokenizer, batch_size):
+    collator = DataCollatorForLanguageModeling(tokenizer, mlm=False)
+    return DataLoader([tokenizer(text) for text in texts], batch_size, collate_fn=collator)
+
+
+@wrong("01.6", "pad-in-labels")
+def only_padded(texts, tokenizer, batch_size):
+    return _text_loader(texts, tokenizer, batch_size, hide_padding=False)
+
+
+@wrong("01.6", "padded-too-wide")
+def always_400_wide(texts, tokenizer, batch_size):
+    return _text_loader(texts, tokenizer, batch_size, padding="max_length", max_length=400)
+
+
+@wrong("01.6", "rows-reordered")
+def sorted_by_length(texts, tokenizer, batch_size):
+    return _text_loader(sorted(texts, key=len), tokenizer, batch_size)
+
+
+@wrong("01.6", "batch-size-one")
+def single_texts(texts, tokenizer, batch_size):
+    return _text_loader(texts, tokenizer, 1)

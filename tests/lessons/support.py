@@ -1,0 +1,66 @@
+"""Answers as a notebook would define them, without starting a kernel."""
+
+import json
+import linecache
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+
+from grader import course
+from grader.authoring import answers
+from grader.checks import registry
+
+ROOT = Path(__file__).parents[2]
+
+
+def source_cells(lesson):
+    notebook = json.loads((ROOT / "solutions" / f"{lesson.stem}.ipynb").read_text("utf-8"))
+    return {cell["id"]: "".join(cell["source"]) for cell in notebook["cells"]}
+
+
+def run_cell(source, namespace):
+    filename = f"<cell {len(linecache.cache)} {hash(source)}>"
+    linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
+    exec(compile(source, filename, "exec"), namespace)
+
+
+@cache
+def _after_setup(number):
+    namespace = {"__name__": "__main__"}
+    for cell in course.find_lesson(number).notebook()["cells"]:
+        if cell["metadata"].get("batch_clinic", {}).get("role") == "setup":
+            run_cell(cell["source"], namespace)
+    return namespace
+
+
+def define(exercise_id, source):
+    """Run `source` after the lesson's set-up cells alone, and return the answer it defines."""
+    namespace = dict(_after_setup(exercise_id[:2]))
+    run_cell(source, namespace)
+    return namespace[registry.find(exercise_id).answer]
+
+
+def _answer_cell(exercise_id):
+    lesson = course.find_lesson(exercise_id[:2])
+    return source_cells(lesson)[course.cell_id(exercise_id, "answer")]
+
+
+def starter(exercise_id):
+    return define(exercise_id, answers.as_starter(_answer_cell(exercise_id)))
+
+
+def solution(exercise_id):
+    return define(exercise_id, answers.as_solved(_answer_cell(exercise_id)))
+
+
+def other_answers(number):
+    return import_module(f"tests.lessons.answers.lesson_{number}")
+
+
+def exercise_ids(*, with_points=True):
+    return [
+        exercise.id
+        for lesson in course.lessons()
+        for exercise in lesson.exercises
+        if not exercise.manual and bool(exercise.points) == with_points
+    ]

@@ -1,0 +1,66 @@
+"""Every exercise, across seeds. SEEDS=50 tries more of them."""
+
+import os
+
+import pytest
+
+from grader.checks import registry
+from grader.checks.running import run_check
+from tests.lessons import support
+from tests.lessons.answers import RIGHT, WRONG
+
+SEEDS = range(int(os.environ.get("SEEDS", 3)))
+each_exercise = pytest.mark.parametrize("exercise_id", support.exercise_ids())
+
+
+def surprises(exercise_id, answer, status, mistake=""):
+    results = {seed: run_check(exercise_id, answer, seed) for seed in SEEDS}
+    return [
+        f"{answer.__name__}, seed {seed}: wanted {status} {mistake}, "
+        f"got {result.status} {result.mistake}\n{result.to_text()}"
+        for seed, result in results.items()
+        if (result.status, result.mistake) != (status, mistake)
+    ][:1]
+
+
+@each_exercise
+def test_starter_fails_for_its_intended_reason(exercise_id):
+    reason = support.other_answers(exercise_id[:2]).STARTERS[exercise_id]
+    found = surprises(exercise_id, support.starter(exercise_id), "untried", reason)
+    assert not found, "\n\n".join(found)
+
+
+@each_exercise
+def test_right_answers_pass(exercise_id):
+    support.other_answers(exercise_id[:2])
+    assert len(RIGHT[exercise_id]) >= 2
+    answers = [support.solution(exercise_id), *RIGHT[exercise_id]]
+    found = [text for answer in answers for text in surprises(exercise_id, answer, "passed")]
+    assert not found, "\n\n".join(found)
+
+
+@each_exercise
+def test_wrong_fixes_are_told_their_own_mistake(exercise_id):
+    support.other_answers(exercise_id[:2])
+    assert len({mistake for _, mistake in WRONG[exercise_id]}) >= 3
+    found = [
+        text
+        for answer, mistake in WRONG[exercise_id]
+        for text in surprises(exercise_id, answer, "failed", mistake)
+    ]
+    assert not found, "\n\n".join(found)
+
+
+@each_exercise
+@pytest.mark.parametrize("returned", [None, 7, "done"])
+def test_an_answer_of_the_wrong_kind_gets_a_plain_message(exercise_id, returned):
+    result = run_check(exercise_id, lambda *_: returned, seed=0)
+    assert result.status == "failed"
+    assert not result.headline.startswith("Using what"), result.to_text()
+
+
+@each_exercise
+def test_exercise_has_three_hints_and_a_reason(exercise_id):
+    exercise = registry.find(exercise_id)
+    assert len(set(exercise.hints)) == 3
+    assert exercise.why
