@@ -31,3 +31,10 @@ def pytest_runtest_setup(item):
 def _gpu_tests_use_cuda(request, monkeypatch):
     if request.node.get_closest_marker("gpu"):
         monkeypatch.setenv("BATCH_CLINIC_DEVICE", "cuda")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _models_downloaded():
+    from grader.kit.hub import fetch_missing
+
+    fetch_missing()

@@ -1,0 +1,69 @@
+"""Small charts that read on light and dark pages, and don't rely on colour alone."""
+
+import base64
+import io
+from collections.abc import Mapping, Sequence
+from itertools import cycle
+from typing import Any
+
+INK = "#808080"  # as far from white as from black
+COLOURS = ("#3b82f6", "#e0662b", "#1a9c55", "#a855f7")
+DASHES = ("-", "--", "-.", ":")
+
+
+def lines(
+    series: Mapping[str, Sequence[float]],
+    *,
+    x: Sequence[float] | None = None,
+    title: str = "",
+    xlabel: str = "step",
+    ylabel: str = "",
+) -> None:
+    """One line for each named series, against `x` or 1, 2, 3…"""
+    from matplotlib.ticker import MaxNLocator
+
+    axes = _axes(title, height=3.0)
+    for (name, values), colour, dash in zip(series.items(), cycle(COLOURS), cycle(DASHES)):
+        steps = range(1, len(values) + 1) if x is None else x
+        axes.plot(steps, values, dash, color=colour, linewidth=2, label=name)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.set_xlabel(xlabel, color=INK)
+    axes.set_ylabel(ylabel, color=INK)
+    axes.grid(axis="y", color=INK, alpha=0.2)
+    if len(series) > 1:
+        axes.legend(frameon=False, labelcolor=INK)
+    ends = (f"{name} from {v[0]:.3g} to {v[-1]:.3g}" for name, v in series.items() if len(v))
+    _present(axes, f"{title}: {'; '.join(ends)}")
+
+
+def bars(values: Mapping[str, float], *, title: str = "", form: str = "{:,.0f}") -> None:
+    """One labelled bar for each value. `form` formats the numbers, such as "{:.0%}"."""
+    axes = _axes(title, height=0.7 + 0.42 * len(values))
+    drawn = axes.barh(list(values), list(values.values()), color=COLOURS[0], height=0.62)
+    numbers = [form.format(value) for value in values.values()]
+    axes.bar_label(drawn, numbers, padding=4, color=INK, fontweight="bold")
+    axes.invert_yaxis()
+    axes.margins(x=0.15)
+    axes.set_xticks([])
+    axes.spines["bottom"].set_visible(False)
+    _present(axes, f"{title}: {'; '.join(map('{} {}'.format, values, numbers))}")
+
+
+def _axes(title: str, *, height: float) -> Any:
+    from matplotlib.figure import Figure  # slow to import, and only demonstrations plot
+
+    axes = Figure(figsize=(6.8, height), layout="constrained").subplots()
+    axes.set_title(title, color=INK, loc="left", fontweight="bold")
+    axes.tick_params(colors=INK, labelsize=10.5)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.spines[["left", "bottom"]].set_color(INK)
+    return axes
+
+
+def _present(axes: Any, in_words: str) -> None:
+    from IPython.display import display
+
+    png = io.BytesIO()
+    axes.figure.savefig(png, format="png", dpi=150, transparent=True, metadata={"Software": None})
+    image = {"image/png": base64.b64encode(png.getvalue()).decode(), "text/plain": in_words}
+    display(image, metadata={"image/png": {"width": 680, "alt": in_words}}, raw=True)

@@ -1,0 +1,45 @@
+"""Run All on each stand-alone notebook, in an empty folder.
+
+Where the package isn't installed, as in `make test-colab`, the first cell supplies it. nbval
+covers the solved notebooks on our pins; SOLVED=1 runs them here too, for other versions.
+"""
+
+import os
+import re
+
+import nbformat
+import pytest
+
+from grader import course
+from grader.authoring import answers
+from grader.authoring.cells import role
+from grader.authoring.rehearsal import rehearse, text_of
+from grader.authoring.standalone import unpacking_source
+from grader.display.failure import RAISED
+from tests.lessons.support import ROOT
+
+STATES = ["untouched", "solved"] if os.environ.get("SOLVED") else ["untouched"]
+
+
+def exceptions_shown(notebook):
+    return {cell.id: re.findall(rf"{RAISED}\s+(\w+)", text_of(cell)) for cell in notebook.cells}
+
+
+@pytest.mark.parametrize("state", STATES)
+@pytest.mark.parametrize("lesson", course.lessons(), ids=lambda lesson: lesson.number)
+def test_only_untouched_test_cells_raise_and_every_claim_holds(lesson, state):
+    notebook = nbformat.read(ROOT / "solutions" / f"{lesson.stem}.ipynb", as_version=4)
+    expected = exceptions_shown(notebook)
+    for cell in notebook.cells:
+        if role(cell) == "install":
+            cell.source = unpacking_source(lesson)
+        elif role(cell) == "answer" and state == "untouched":
+            cell.source = answers.as_starter(cell.source)
+
+    # With no Hub in reach, as for a learner who has run `grader doctor` and gone offline.
+    executed, problems = rehearse(
+        notebook, solved=state == "solved", environment={"HF_HUB_OFFLINE": "1"}
+    )
+
+    assert not problems, "\n".join(problems)
+    assert exceptions_shown(executed) == expected
