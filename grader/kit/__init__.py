@@ -10,7 +10,10 @@ _HOMES = {
     "devices": ("second_device", "device_note"),
     "hub": ("cached",),
     "models": ("tiny_bert", "tiny_gpt2", "tiny_t5"),
+    "small_models": ("small_gpt2", "small_t5", "train"),
+    "small_vocabulary": ("small_gpt2_tokenizer", "small_t5_tokenizer"),
     "tokenizers": ("bert_tokenizer", "gpt2_tokenizer", "t5_tokenizer"),
+    "training": ("quiet_settings",),
 }
 __all__ = [name for names in _HOMES.values() for name in names]
 
