@@ -1,0 +1,131 @@
+"""Everything that the rules may look at."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from grader.diagnosis.batch import Line, Trial, read_lines
+from grader.diagnosis.columns import Column
+from grader.diagnosis.findings import Finding
+from grader.diagnosis.pipeline import Pipeline
+from grader.diagnosis.values import IGNORE, LABEL_NAMES
+
+
+@dataclass
+class Case:
+    pipeline: Pipeline
+    columns: dict[str, Column] = field(default_factory=dict)
+    trials: list[Trial] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    # One row as the dataset gives it, before Trainer removes anything.
+    example: dict[str, Any] = field(default_factory=dict)
+    passes: int = 0
+
+    def __post_init__(self) -> None:
+        self.model, self.tokenizer = self.pipeline.model, self.pipeline.tokenizer
+        self.trains = self.pipeline.use != "generate"
+
+    def found(self, *causes: str) -> bool:
+        return any(f.cause in causes and f.severity != "advice" for f in self.findings)
+
+    @property
+    def label_column(self) -> str:
+        return next((name for name in LABEL_NAMES if name in self.example), "labels")
+
+    def special(self, name: str) -> int | None:
+        """A special token's id, from the tokenizer or, failing one, the model's config."""
+        if self.tokenizer is not None:
+            return getattr(self.tokenizer, f"{name}_token_id", None)
+        value = self.model.setting(f"{name}_token_id") if self.model else None
+        return value if isinstance(value, int) else None
+
+    @cached_property
+    def ends(self) -> set[int]:
+        """The ids at which generation stops."""
+        ids = [self.special("eos")]
+        if self.tokenizer is None and self.model:
+            ids += np.ravel(self.model.setting("eos_token_id")).tolist()
+        return {token for token in ids if token is not None}
+
+    @cached_property
+    def specials(self) -> set[int]:
+        if self.tokenizer is None:
+            return set(self.ends)
+        return {*self.tokenizer.all_special_ids, *self.tokenizer.added_tokens_decoder}
+
+    def token(self, number: Any) -> str:
+        known = self.tokenizer is not None and 0 <= number < len(self.tokenizer)
+        return f"`{self.tokenizer.decode([int(number)])}`" if known else f"id {int(number)}"
+
+    @cached_property
+    def lines(self) -> list[Line]:
+        return read_lines(self.trials, self.special("pad"), self.ends)
+
+    @cached_property
+    def labelled(self) -> list[Line]:
+        """Lines that have tokens and a sequence of whole-number labels."""
+        return [
+            line
+            for line in self.lines
+            if line.labels is not None
+            and line.labels.ndim == 1
+            and line.labels.dtype.kind == "i"
+            and line.real.any()
+        ]
+
+    def agreement(self, shift: int = 0) -> float:
+        """The share of targets that equal the token `shift` places to their right."""
+        same = total = 0
+        for line in self.labelled:
+            if line.per_token and line.labels is not None:
+                labels = line.labels[: len(line.ids) - shift]
+                counted = (labels != IGNORE) & line.real[shift:]
+                same += int((labels == line.ids[shift:])[counted].sum())
+                total += int(counted.sum())
+        return same / total if total else 0.0
+
+    @cached_property
+    def data_task(self) -> str | None:
+        """The task that the labels look made for."""
+        lines = self.labelled
+        if not lines or not any(len(line.targets) for line in lines):
+            return None
+        targets = np.concatenate([line.targets for line in lines])
+        if not all(line.per_token for line in lines):
+            if all(len(line.targets) <= 1 for line in lines) or set(targets) <= {0, 1}:
+                return None
+            return "seq2seq" if np.median(targets) > 50 or targets.max() > 200 else "tag"
+        if max(self.agreement(0), self.agreement(1)) > 0.9 and self.special("mask") not in [
+            token for line in lines for token in line.ids[line.labels != IGNORE]
+        ]:
+            return "causal"
+        shown = np.concatenate([line.ids[(line.labels != IGNORE) & line.real] for line in lines])
+        if len(shown):
+            tokens, counts = np.unique(shown, return_counts=True)
+            mask = self.special("mask")
+            if mask in tokens or (mask is None and counts.max() > max(3, len(shown) / 2)):
+                return "masked"
+        return "tag" if targets.max() <= 200 else "seq2seq"
+
+    @cached_property
+    def task(self) -> str | None:
+        """The task whose conventions the labels must follow; None if the loss is the user's."""
+        if self.model and self.model.task:
+            return self.model.task
+        if self.model and "labels" not in self.model.parameters:
+            return None
+        return None if any(trial.guessed for trial in self.trials) else self.data_task
+
+    def everywhere(
+        self, name: str, rows: list[int], test: Callable[[Column], np.ndarray]
+    ) -> list[int]:
+        """Widen rows seen in batches to the whole column, if the column shows the same fault."""
+        if name in self.columns:
+            column = self.columns[name]
+            stored = column.index[test(column)]
+            if np.isin(rows, stored).all():
+                return stored.tolist()
+        return sorted(set(rows))

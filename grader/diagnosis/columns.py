@@ -1,0 +1,167 @@
+"""A summary of every row of each column, from which to pick the rows likeliest to fail."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+
+from grader.diagnosis.values import (
+    IDS,
+    INPUT_NAMES,
+    TARGET_NAMES,
+    fields,
+    is_sequence,
+    leaves,
+    sounds_like_labels,
+)
+
+_SLICE_ROWS = 16_384
+_MAX_CLASSES = 200
+
+
+@dataclass
+class Column:
+    """For each row in `index`: its count of values (or characters), and their range."""
+
+    index: np.ndarray
+    missing: np.ndarray
+    length: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    # The first row of each Python type and of each class name.
+    firsts: list[int] = field(default_factory=list)
+
+    @classmethod
+    def blank(cls, index: np.ndarray) -> "Column":
+        size = len(index)
+        low, high = np.full((2, size), np.nan, np.float32)
+        return cls(index, np.zeros(size, bool), np.zeros(size, np.int32), low, high)
+
+    def extremes(self) -> list[int]:
+        places = list(np.flatnonzero(self.missing)[:2])
+        lengths = np.where(self.missing, np.nan, self.length) if places else self.length
+        for values in (lengths, self.low, self.high):
+            least, most = np.fmin.reduce(values), np.fmax.reduce(values)
+            if least < most:
+                places += [np.argmax(values == least), np.argmax(values == most)]
+        return [int(self.index[place]) for place in places] + self.firsts
+
+
+def suspects(columns: Mapping[str, Column]) -> list[int]:
+    """Rows that are missing something, extreme in some way, or out of step with their ids."""
+    rows: list[int] = []
+    for name in sorted(columns, key=lambda name: name != IDS):
+        column = columns[name]
+        rows += column.extremes()
+        if IDS in columns:
+            differs = column.length != columns[IDS].length
+            rows += [int(column.index[differs.argmax()]), int(column.index[differs.argmin()])]
+    return list(dict.fromkeys(rows))
+
+
+def scan_arrow(dataset: Any) -> dict[str, Column]:
+    """Summarise a whole `datasets.Dataset` from its Arrow buffers, a slice at a time."""
+    table, order = dataset.data.table, None
+    if dataset._indices is not None:
+        if len(dataset) <= 2000:
+            table = pa.concat_tables(
+                dataset.data.fast_slice(row, 1) for row in dataset._indices.column(0).to_pylist()
+            ).combine_chunks()
+        else:
+            order = dataset._indices.column(0).to_numpy()
+    stored, index = np.arange(len(table), dtype=np.int32), np.arange(len(dataset), dtype=np.int32)
+    columns = {}
+    for name in table.column_names:
+        column, start = Column.blank(stored), 0
+        for chunk in table[name].chunks:
+            for offset in range(0, len(chunk), _SLICE_ROWS):
+                piece = chunk.slice(offset, _SLICE_ROWS)
+                _scan_piece(name, piece, column, slice(start, start + len(piece)))
+                start += len(piece)
+        if order is not None:
+            parts = (column.missing, column.length, column.low, column.high)
+            column = Column(index, *(part[order] for part in parts))
+        if sounds_like_labels(name) and _is_string(table[name].type):
+            column.firsts = _first_of_each(table[name], order)
+        columns[name] = column
+    return columns
+
+
+def _is_string(kind: pa.DataType) -> bool:
+    return pa.types.is_string(kind) or pa.types.is_large_string(kind)
+
+
+def _first_of_each(names: pa.ChunkedArray, order: np.ndarray | None) -> list[int]:
+    if len(pc.unique(names[:10_000])) > _MAX_CLASSES:
+        return []
+    codes = pc.index_in(names, pc.unique(names)).to_numpy()
+    firsts = np.unique(codes if order is None else codes[order], return_index=True)[1]
+    return firsts[:_MAX_CLASSES].tolist()
+
+
+def _scan_piece(name: str, values: pa.Array, column: Column, where: slice) -> None:
+    if values.null_count:
+        column.missing[where] = values.is_null().to_numpy(zero_copy_only=False)
+    if _is_string(values.type):
+        column.length[where] = pc.binary_length(values).fill_null(0).to_numpy()
+        return
+    if isinstance(values, pa.ExtensionArray):
+        values = values.storage
+    bounds, levels = np.arange(len(values) + 1), 0
+    while isinstance(values, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray):
+        lengths = pc.list_value_length(values)
+        lengths = lengths.fill_null(0) if lengths.null_count else lengths
+        bounds = np.concatenate([[0], np.cumsum(lengths.to_numpy())])[bounds]
+        values, levels = values.flatten(), levels + 1
+    column.length[where] = sizes = np.diff(bounds)
+    numeric = pa.types.is_integer(values.type) or pa.types.is_floating(values.type)
+    # Deeper columns of other names are images and the like: large, and nothing to judge by.
+    if not numeric or not len(values) or (levels > 1 and name not in INPUT_NAMES + TARGET_NAMES):
+        return
+    numbers = values.to_numpy(zero_copy_only=False)
+    filled = sizes > 0
+    starts = bounds[:-1][filled]
+    column.low[where][filled] = np.minimum.reduceat(numbers, starts)
+    column.high[where][filled] = np.maximum.reduceat(numbers, starts)
+    column.missing[where] |= filled & np.isnan(column.low[where])
+
+
+def scan_rows(rows: Iterable[tuple[int, Any]]) -> dict[str, Column]:
+    """Summarise Python rows, keeping none of them."""
+    numbers: list[int] = []
+    cells: dict[str, dict[int, tuple[bool, int, float, float]]] = {}
+    firsts: dict[str, dict[Any, int]] = {}
+    for place, (number, row) in enumerate(rows):
+        numbers.append(number)
+        for name, value in fields(row).items():
+            cells.setdefault(name, {})[place] = _summarise(value)
+            kinds = firsts.setdefault(name, {})
+            named = isinstance(value, str) and sounds_like_labels(name)
+            if len(kinds) < _MAX_CLASSES:
+                kinds.setdefault(value if named else type(value), number)
+    columns = {}
+    for name, summaries in cells.items():
+        column = columns[name] = Column.blank(np.array(numbers))
+        column.missing[:] = True
+        parts = (column.missing, column.length, column.low, column.high)
+        for part, values in zip(parts, zip(*summaries.values(), strict=True), strict=True):
+            part[list(summaries)] = values
+        column.firsts = list(firsts[name].values())
+    return columns
+
+
+def _summarise(value: Any) -> tuple[bool, int, float, float]:
+    if isinstance(value, str):
+        return False, len(value), np.nan, np.nan
+    if isinstance(value, torch.Tensor | np.ndarray) and np.prod(value.shape) > 50_000:
+        return False, int(np.prod(value.shape)), np.nan, np.nan
+    flat = leaves(value) if is_sequence(value) or hasattr(value, "item") else [value]
+    try:
+        total = sum(flat)
+        return bool(total != total), len(flat), float(min(flat)), float(max(flat))
+    except (TypeError, ValueError):
+        return any(item is None for item in flat), len(flat), np.nan, np.nan

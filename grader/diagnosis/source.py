@@ -1,0 +1,167 @@
+"""Getting rows out of any dataset, and choosing which batches to try."""
+
+import itertools
+import random
+import time
+from collections.abc import Iterator, Sized
+from typing import Any
+
+import datasets
+import numpy as np
+from torch.utils import data as torch_data
+
+from grader.diagnosis.columns import Column, scan_arrow, scan_rows, suspects
+from grader.diagnosis.findings import count
+from grader.diagnosis.pipeline import Pipeline
+from grader.diagnosis.values import IDS, clone
+
+MAX_SAMPLED_ROWS = 10_000
+MAX_SAMPLING_SECONDS = 5.0
+_MAX_SAMPLER_ROWS = 200_000
+
+
+class Source:
+    """Rows by number. A stream's first rows are read once and kept."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        self.pipeline = pipeline
+        self.data = data = pipeline.data
+        self.arrow = isinstance(data, datasets.Dataset)
+        self.transformed = self.arrow and data.format["type"] == "custom"
+        self.columns: dict[str, Column] = {}
+        # The table as stored, which under a transform isn't what the collator gets.
+        self.stored: dict[str, Column] = {}
+        self.unreadable: list[int] = []
+        self.stream_error: Exception | None = None
+        streams = torch_data.IterableDataset | datasets.IterableDataset
+        self.streamed = isinstance(data, streams) or not (
+            isinstance(data, Sized) and hasattr(data, "__getitem__")
+        )
+        if self.streamed:
+            self.data = self._read_stream()
+        self.size = len(self.data)
+        loader = pipeline.loader
+        self.unbatched = loader is not None and loader.batch_sampler is None
+
+    def _read_stream(self) -> list[Any]:
+        rows: list[Any] = []
+        deadline = time.monotonic() + MAX_SAMPLING_SECONDS
+        try:
+            for row in itertools.islice(self.data, MAX_SAMPLED_ROWS):
+                rows.append(row)
+                if time.monotonic() > deadline:
+                    break
+        except Exception as error:
+            self.stream_error = error
+        parts = [self.data, *getattr(self.data, "__dict__", {}).values()]
+        if any(isinstance(part, Iterator) for part in parts):
+            self.pipeline.note(
+                f"The data is a one-shot iterator, and this used up {count(len(rows), 'row')} "
+                "of it. Create it again before you train."
+            )
+        return rows
+
+    def fetch(self, numbers: list[int], data: Any = None) -> list[Any]:
+        """Rows as a DataLoader would fetch them, safe to edit."""
+        data = self.data if data is None else data
+        if getattr(data, "__getitems__", None) and not self.unbatched:
+            rows = data.__getitems__(numbers)
+        else:
+            rows = [data[number] for number in numbers]
+        return rows if self.arrow else clone(rows)
+
+    def scan(self) -> None:
+        if self.arrow:
+            self.columns = self.stored = scan_arrow(self.data)
+        if not self.arrow or self.transformed:
+            self.columns = scan_rows(self._sample())
+
+    def _sample(self) -> Iterator[tuple[int, Any]]:
+        numbers = np.linspace(0, self.size - 1, min(self.size, MAX_SAMPLED_ROWS)).round()
+        step = self.pipeline.batch_size if self.transformed else 1
+        groups = [numbers[i : i + step].astype(int).tolist() for i in range(0, len(numbers), step)]
+        deadline = time.monotonic() + MAX_SAMPLING_SECONDS
+        for group in groups:
+            if len(self.unreadable) >= 20 or time.monotonic() > deadline:
+                return
+            try:
+                rows = self.data.__getitems__(group) if step > 1 else [self.data[group[0]]]
+                yield from zip(group, rows, strict=False)
+            except Exception:
+                self.unreadable.append(group[0])
+                self.unreadable += group[1:]
+
+    def coverage(self) -> str:
+        sampled = len(next(iter(self.columns.values())).index) if self.columns else 0
+        if self.streamed:
+            return f"Read the first {count(self.size, 'row')} of the stream"
+        if sampled == self.size or (self.arrow and not self.transformed):
+            return f"Scanned all {count(self.size, 'row')}"
+        return f"Sampled {sampled:,} of {count(self.size, 'row')}"
+
+    def plan(self) -> tuple[list[list[int]], list[list[int]]]:
+        """Batches of row numbers: typical ones, and those that hold the suspects."""
+        pipeline, loader = self.pipeline, self.pipeline.loader
+        size = 1 if self.unbatched else pipeline.batch_size
+        odd = [*self.unreadable[:size], *suspects(self.columns)]
+        odd = list(dict.fromkeys(odd + (suspects(self.stored) if self.transformed else [])))
+        # The scan predicts what a library collator makes of token ids. Other code may do
+        # anything, so it gets more rows.
+        library = getattr(pipeline.collate, "__module__", "").startswith(("transformers", "torch"))
+        wanted = max(2, (128 if library and IDS in self.columns else 1024) // size)
+        rng = random.Random(0)
+        sampler = None if loader is None or self.streamed else loader.batch_sampler
+        plain = type(sampler) is torch_data.BatchSampler
+        order = type(sampler.sampler if plain and sampler is not None else None)
+        if sampler is not None and order not in (torch_data.SequentialSampler, torch_data.RandomSampler):
+            return self._from_sampler(sampler, wanted, odd)
+        if self.unbatched and not self.streamed and isinstance(loader.sampler, torch_data.BatchSampler):
+            return [[list(b)] for b in itertools.islice(loader.sampler, wanted)], []  # type: ignore[list-item]
+
+        def around(row: int) -> list[int]:
+            start = row - row % size
+            return list(range(start, min(start + size, self.size)))
+
+        if self.streamed or self.unbatched or order is torch_data.SequentialSampler:
+            starts = range(0, self.size, size)
+            if getattr(loader, "drop_last", False) and self.size >= size:
+                starts = starts[: self.size // size]
+            picked = [0, *sorted(rng.sample(starts[1:], min(wanted, len(starts)) - 1))]
+            extra = {row - row % size for row in odd + self._uneven(size)} - set(picked)
+            return [around(s) for s in picked], [around(s) for s in sorted(extra) if s in starts]
+        rest = range(min(size, self.size), self.size)
+        rows = around(0) + rng.sample(rest, min(len(rest), (wanted - 1) * size))
+        # Shuffling can bring any rows together, so the extremes are made to meet.
+        odd += [row for row in rows[:size] if row not in odd][: -len(odd) % size]
+        return _split(rows, size), _split(odd, size)
+
+    def _uneven(self, size: int) -> list[int]:
+        """For each column, the first row whose length changes in the middle of a batch."""
+        rows = []
+        for column in self.columns.values():
+            changes = column.index[1:][np.diff(column.length) != 0]
+            rows += changes[changes % size != 0][:1].tolist()
+        return rows
+
+    def _from_sampler(
+        self, sampler: Any, wanted: int, odd: list[int]
+    ) -> tuple[list[list[int]], list[list[int]]]:
+        if isinstance(sampler, Iterator) or isinstance(getattr(sampler, "sampler", 0), Iterator):
+            self.pipeline.note("The sampler is a one-shot iterator, now used. Create it again.")
+        typical: list[list[int]] = []
+        extra, seen, waiting = [], 0, set(odd)
+        for batch in sampler:
+            numbers = [n.item() if hasattr(n, "item") else n for n in batch]
+            if len(typical) < wanted:
+                typical.append(numbers)
+            elif not waiting or seen > _MAX_SAMPLER_ROWS:
+                break
+            elif waiting.intersection(numbers):
+                extra.append(numbers)
+            waiting.difference_update(numbers)
+            seen += len(numbers)
+        return typical, extra
+
+
+def _split(rows: list[int], size: int) -> list[list[int]]:
+    return [rows[start : start + size] for start in range(0, len(rows), size)]

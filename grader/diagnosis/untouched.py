@@ -1,0 +1,81 @@
+"""Trying things out on the user's objects, and leaving no trace."""
+
+import logging
+import random
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+
+_MAX_COPIED_ITEMS = 10_000
+
+
+@contextmanager
+def preserved(*objects: Any) -> Iterator[None]:
+    """Put back each object's attributes, its small containers and its random generators."""
+    with ExitStack() as undo:
+        for target in objects:
+            attributes = getattr(target, "__dict__", None)
+            if isinstance(attributes, dict):
+                for value in [attributes, *attributes.values()]:
+                    _remember(value, undo)
+        yield
+
+
+def _remember(value: Any, undo: ExitStack) -> None:
+    if isinstance(value, torch.Generator):
+        undo.callback(value.set_state, value.get_state())
+    elif isinstance(value, np.random.RandomState):
+        undo.callback(value.set_state, value.get_state())
+    elif isinstance(value, np.random.Generator):
+        undo.callback(setattr, value.bit_generator, "state", value.bit_generator.state)
+    elif type(value) is random.Random:
+        undo.callback(value.setstate, value.getstate())
+    elif type(value) in (dict, set, list) and len(value) <= _MAX_COPIED_ITEMS:
+        undo.callback(_refill, value, value.copy())
+
+
+def _refill(container: Any, contents: Any) -> None:
+    container.clear()
+    (container.extend if isinstance(container, list) else container.update)(contents)
+
+
+@contextmanager
+def preserved_tokenizer(tokenizer: Any) -> Iterator[None]:
+    """Calling a fast tokenizer stores that call's padding and truncation in its backend."""
+    backend = getattr(tokenizer, "backend_tokenizer", None)
+    with preserved(tokenizer), ExitStack() as undo:
+        if backend is not None:
+            undo.callback(_set_backend, backend, backend.padding, backend.truncation)
+        yield
+
+
+def _set_backend(backend: Any, padding: Any, truncation: Any) -> None:
+    backend.enable_padding(**padding) if padding else backend.no_padding()
+    backend.enable_truncation(**truncation) if truncation else backend.no_truncation()
+
+
+def reseed() -> None:
+    random.seed(0)
+    np.random.seed(0)
+    torch.default_generator.manual_seed(0)
+
+
+@contextmanager
+def quiet_and_seeded() -> Iterator[None]:
+    """The same verdict each time, no library chatter, and the caller's random state kept."""
+    with ExitStack() as undo:
+        undo.callback(random.setstate, random.getstate())
+        undo.callback(np.random.set_state, np.random.get_state())
+        undo.callback(torch.set_rng_state, torch.get_rng_state())
+        if torch.cuda.is_initialized():
+            undo.callback(torch.cuda.set_rng_state_all, torch.cuda.get_rng_state_all())
+        undo.callback(logging.disable, logging.root.manager.disable)
+        undo.enter_context(warnings.catch_warnings())
+        warnings.simplefilter("ignore")
+        logging.disable(logging.WARNING)
+        reseed()
+        yield

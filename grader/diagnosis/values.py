@@ -1,0 +1,122 @@
+"""Reading rows and cells, whatever they are made of."""
+
+import copy
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+IGNORE = -100
+IDS = "input_ids"
+MASK = "attention_mask"
+LABEL_NAMES = ("labels", "label", "label_ids")
+TARGET_NAMES = (*LABEL_NAMES, "start_positions", "end_positions")
+INPUT_NAMES = (IDS, MASK, "token_type_ids", "position_ids", "decoder_input_ids")
+_LABEL_WORDS = ("label", "target", "class", "tag", "categor", "intent", "sentiment", "score")
+
+
+def fields(row: Any) -> dict[str, Any]:
+    """A row's cells by name. The parts of a tuple are "[0]", "[1]"; a bare value is "row"."""
+    if isinstance(row, Mapping):
+        return dict(row)
+    if dataclasses.is_dataclass(row) and hasattr(row, "__dict__"):
+        return {name: value for name, value in vars(row).items() if value is not None}
+    if isinstance(row, tuple | list) and any(is_sequence(x) or isinstance(x, str) for x in row[:2]):
+        return {f"[{place}]": value for place, value in enumerate(row)}
+    return {"row": row}
+
+
+def with_fields(row: Any, cells: dict[str, Any]) -> Any:
+    """A row of the same build as `row` that holds `cells`."""
+    if isinstance(row, Mapping) or dataclasses.is_dataclass(row):
+        return cells
+    return cells.get("row") if "row" in cells else tuple(cells.values())
+
+
+def clone(value: Any) -> Any:
+    """A copy that a collator may edit in place."""
+    if isinstance(value, torch.Tensor):
+        return value.detach().clone()
+    if type(value) is dict:
+        return {name: clone(cell) for name, cell in value.items()}
+    if type(value) is list and value and isinstance(value[0], int | float | str):
+        return list(value)
+    if type(value) in (list, tuple):
+        return type(value)(clone(item) for item in value)
+    if isinstance(value, np.ndarray | Mapping) or dataclasses.is_dataclass(value):
+        try:
+            return copy.deepcopy(value)
+        except (TypeError, RuntimeError):
+            return value
+    return value
+
+
+def is_sequence(value: Any) -> bool:
+    if isinstance(value, torch.Tensor | np.ndarray):
+        return value.ndim > 0
+    return isinstance(value, list | tuple)
+
+
+def plain(value: Any) -> Any:
+    """Tensors and arrays as Python lists and numbers."""
+    if isinstance(value, torch.Tensor):
+        return value.detach().cpu().tolist()
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        flat = not value or isinstance(value[0], int | float | str)
+        return list(value) if flat else [plain(item) for item in value]
+    return value
+
+
+def like(original: Any, value: Any) -> Any:
+    """`value`, as a tensor or an array if `original` is one."""
+    if isinstance(original, torch.Tensor):
+        return torch.tensor(value, dtype=original.dtype if original.numel() else torch.long)
+    return np.array(value) if isinstance(original, np.ndarray) else value
+
+
+def leaves(value: Any) -> list[Any]:
+    value = plain(value)
+    if not isinstance(value, list):
+        return [value]
+    if value and isinstance(value[0], list):
+        return [leaf for item in value for leaf in leaves(item)]
+    return value
+
+
+def depth(value: Any) -> int:
+    if isinstance(value, torch.Tensor | np.ndarray) and value.dtype != object:
+        return value.ndim
+    return 1 + (depth(value[0]) if len(value) else 0) if is_sequence(value) else 0
+
+
+def is_text(value: Any) -> bool:
+    while is_sequence(value) and len(value) and not isinstance(value, torch.Tensor):
+        value = value[0]
+    return isinstance(value, str | bytes)
+
+
+def is_missing(value: Any) -> bool:
+    return any(leaf is None or (isinstance(leaf, float) and leaf != leaf) for leaf in leaves(value))
+
+
+def label_name(cells: Mapping[str, Any]) -> str | None:
+    return next((name for name in LABEL_NAMES if name in cells), None)
+
+
+def sounds_like_labels(name: str) -> bool:
+    return name == "y" or any(word in str(name).lower() for word in _LABEL_WORDS)
+
+
+def ids_name(cells: Mapping[str, Any]) -> str | None:
+    """The cell that holds the token ids: `input_ids`, else the first list of whole numbers."""
+    if IDS in cells:
+        return IDS
+    for name, value in cells.items():
+        if is_sequence(value) and len(value) and not sounds_like_labels(name):
+            if type(leaves(value[0])[0] if leaves(value[0]) else None) is int:
+                return name
+    return None

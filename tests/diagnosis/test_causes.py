@@ -1,0 +1,60 @@
+"""Each cause is found first, its twin is healthy, and the fix cures it."""
+
+from collections import Counter
+from functools import cache
+
+import datasets
+import pytest
+import transformers
+from torch.utils.data import DataLoader
+
+from grader.diagnosis.causes import CAUSES
+from tests.diagnosis.faults import FORMS
+
+
+def each(forms):
+    return pytest.mark.parametrize("build", forms, ids=lambda build: build.__name__)
+
+
+@cache
+def real_error(build):
+    try:
+        build(False).run()
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+    return ""
+
+
+def test_every_cause_has_two_forms():
+    forms = Counter(build.cause for build in FORMS)
+    # Devices have a file of their own.
+    untested = {"device-mismatch", "unexplained", "wasteful-padding"}
+    assert {cause for cause in CAUSES if forms[cause] < 2} == untested
+
+
+@each(FORMS)
+def test_the_cause_is_the_only_problem(build):
+    report = build(False).diagnose()
+    assert {finding.cause for finding in report.problems} == {build.cause}, report
+    assert report.findings[0].title in report.to_text()
+    assert report.findings[0].lesson in report.to_html()
+
+
+@each(FORMS)
+def test_the_twin_is_healthy_and_the_fault_is_real(build):
+    twin = build(True)
+    assert twin.diagnose().problems == []
+    twin.run()
+    assert bool(real_error(build)) != build.silent, real_error(build)
+
+
+@each([build for build in FORMS if build.fix_runs])
+def test_running_the_fix_cures_it(build):
+    setup = build(False)
+    collators = {n: getattr(transformers, n) for n in dir(transformers) if "DataCollator" in n}
+    names = vars(setup) | collators | {"datasets": datasets, "DataLoader": DataLoader}
+    exec(setup.diagnose().findings[0].fix, names)
+    setup.dataset = names["dataset"]
+    setup.collator = names["loader"].collate_fn if "loader" in names else names["collator"]
+    assert build.cause not in [finding.cause for finding in setup.diagnose().problems]
+    setup.run()
