@@ -18,6 +18,7 @@ from grader.grading.execution.job import Job, Outcome, Settings
 from grader.grading.execution.launcher import Launcher
 
 _CONNECT_SECONDS = 10
+_POLL_SECONDS = 0.05
 _WAIT_FOR_WORKERS_SECONDS = 60
 
 # On a worker: the run that each of its threads last worked for, and that thread's launcher.
@@ -30,7 +31,7 @@ def _admit_worker(course: str, settings: Settings) -> str:
     if (own := course_fingerprint()) != course:
         raise UserError(f"its course is version {own}, and this one is {course}.")
     obstacle = machine.why_not_isolated(settings)
-    machine.fetch_models()
+    machine.provision()
     return obstacle
 
 
@@ -76,8 +77,6 @@ class ClusterRunner:
         return machine.describe_isolation(self._obstacle or "")
 
     def run(self, jobs: Iterable[Job]) -> Iterator[Outcome]:
-        import distributed
-
         jobs = iter(jobs)
         first = next(jobs, None)
         if first is None:
@@ -92,9 +91,10 @@ class ClusterRunner:
                 self._running[self._submit(job)] = job.key
             if not self._running:
                 return
-            with contextlib.suppress(TimeoutError, distributed.client.FutureCancelledError):
-                distributed.wait(list(self._running), timeout=1, return_when="FIRST_COMPLETED")
-            for future in [future for future in self._running if future.done()]:
+            finished = [future for future in self._running if future.done()]
+            if not finished:
+                time.sleep(_POLL_SECONDS)
+            for future in finished:
                 if outcome := self._collect(future):
                     del self._running[future]
                     yield outcome

@@ -54,7 +54,6 @@ def _inheritance() -> list[object]:
 
 
 def _become_kernel(kernel: Kernel, requests: int, replies: int) -> None:
-    os.setsid()
     _prctl(_PR_SET_DUMPABLE, 1, 0, 0, 0)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     for descriptor in (requests, replies):

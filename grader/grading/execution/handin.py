@@ -111,6 +111,8 @@ class _Run:
             raise _CannotGrade(f"The lesson's set-up cell {cell.id} failed: {reply['raised']}")
         if reply["raised"] and cell.role == "answer":
             self._answer_faults[cell.exercise] = ("cell-error", f"raised {reply['raised']}")
+        if module := _text(reply["missing_module"])[:60]:
+            self._note(f"{_name(cell)} imports {module}, which isn't installed for grading.")
         self._output_left -= len(json.dumps(reply["outputs"]))
         self.outputs[cell.id] = reply["outputs"] + ([_stop_output(stop)] if stop else [])
 
@@ -129,10 +131,14 @@ class _Run:
         if "escaped" in reply:
             return _failed(exercise, "exited", f"The answer ended the check: {reply['escaped']}.")
         if "tampered" in reply:
-            self.notes.append(f"The answer to {exercise} altered the grader while being checked.")
+            self._note(f"The answer to {exercise} altered the grader while being checked.")
             return _failed(exercise, "altered-grader", "The answer altered the check itself.")
         fields = ("status", "mistake", "headline", "html", "text")
         return ExerciseOutcome(exercise, *(_text(reply[name]) for name in fields))  # type: ignore[arg-type]
+
+    def _note(self, note: str) -> None:
+        if note not in self.notes:
+            self.notes.append(note)
 
     def _record(self, test: Cell, verdict: ExerciseOutcome) -> None:
         self.verdicts[test.id] = verdict
@@ -144,13 +150,12 @@ class _Run:
             raise _CannotGrade(f"The lesson's set-up cell {cell.id} {stop.reason}.")
         if cell.role == "test":
             exercise, _ = plan.check_call(cell)
-            self.notes.append(f"The answer to {exercise} {stop.reason} when it was checked.")
+            self._note(f"The answer to {exercise} {stop.reason} when it was checked.")
             self._record(cell, _failed(exercise, stop.mistake, f"The answer {stop.reason}."))
             return
         if cell.role == "answer":
             self._answer_faults[cell.exercise] = (stop.mistake, stop.reason)
-        if cell.id not in self._stops:
-            self.notes.append(f"{_name(cell)} {stop.reason}, and was cut short there.")
+        self._note(f"{_name(cell)} {stop.reason}, and was cut short there.")
         self._stops[cell.id] = stop
         self.outputs[cell.id] = [_stop_output(stop)]
 

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator
+from operator import is_
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -108,6 +109,8 @@ class Snapshot:
                 function.__code__, replaced = code, True
         for owner, saved in self._attributes:
             current = vars(owner)
+            if current.keys() == saved.keys() and all(map(is_, current.values(), saved.values())):
+                continue
             for name in saved.keys() | current.keys():
                 value = saved.get(name, _ABSENT)
                 if current.get(name, _ABSENT) is not value:

@@ -102,12 +102,14 @@ class Kernel:
         if request["ours"]:
             self._take_back_control()
         self._shell.may_run = may_run
+        self._shell.missing_module = ""
         self._shell.recorder.begin(request["output_bytes"])
         result = self._shell.run_cell(request["source"], store_history=True)
         error = result.error_before_exec or result.error_in_exec
         return {
             "outputs": self._shell.recorder.finish(),
             "raised": "" if error is None else _describe(error),
+            "missing_module": self._shell.missing_module,
         }
 
     def _judge(self, request: Message) -> Message:
@@ -138,12 +140,17 @@ def _describe(error: BaseException) -> str:
     return next((line for line in lines if line[:1] != " "), "").strip()[:300]
 
 
-def _require_device() -> None:
+def _start_device() -> None:
     import torch
 
     device = os.environ["BATCH_CLINIC_DEVICE"]
-    if device != "cpu" and not getattr(torch, device).is_available():
+    if device == "cpu":
+        return
+    if not getattr(torch, device).is_available():
         raise RuntimeError(f"--device {device} was asked for, but torch finds no such device.")
+    # The first product loads the device's libraries, which mustn't count against a student.
+    square = torch.ones(2, 2, device=device)
+    torch.mm(square, square)
 
 
 def _leave_with(coordinator: psutil.Process) -> None:
@@ -165,7 +172,7 @@ def main(lesson: str, *folders: str) -> None:
     threading.Thread(target=_leave_with, args=[psutil.Process().parent()], daemon=True).start()
     try:
         scratch.enter(folders)
-        _require_device()
+        _start_device()
         kernel = Kernel()
         kernel.prepare(lesson)
         kernel.serve(requests, replies)

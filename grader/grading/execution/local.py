@@ -39,7 +39,7 @@ class LocalRunner:
         if first is None:
             return
         isolated = not self._obstacle
-        machine.fetch_models()
+        machine.provision()
         jobs = itertools.chain([first], jobs)
         running: set[Future[Outcome]] = set()
         while True:

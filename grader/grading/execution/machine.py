@@ -1,12 +1,16 @@
 """What this machine offers for running hand-ins."""
 
+import importlib.util
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import psutil
 
 from grader.errors import UserError
 from grader.grading.execution import sandbox
+from grader.grading.execution.fingerprint import PACKAGE
 from grader.grading.execution.job import Settings
 
 _LIBRARIES_MB = 600
@@ -29,10 +33,26 @@ def describe_isolation(obstacle: str) -> str:
     return "Student code is isolated in a bubblewrap sandbox, away from your files and the network."
 
 
-def fetch_models() -> None:
+def provision() -> None:
+    """Do what can't be done in the sandbox, which is offline and read-only."""
     from grader.kit import hub
 
     hub.fetch_missing()
+    if _lacks_bytecode():
+        program = "from grader.grading.execution import preload; preload.load_course()"
+        command = [sys.executable, "-c", program]
+        # A failure here will be repeated, and reported, by the first kernel.
+        subprocess.run(command, cwd=PACKAGE.parent, capture_output=True, check=False)
+
+
+def _lacks_bytecode() -> bool:
+    """uv installs none, and then every kernel would compile the libraries again."""
+    spec = importlib.util.find_spec("transformers")
+    if not (spec and spec.origin) or sys.dont_write_bytecode:
+        return False
+    source = Path(spec.origin).with_name("modeling_utils.py")
+    compiled = Path(importlib.util.cache_from_source(str(source)))
+    return os.access(source.parent, os.W_OK) and not compiled.exists()
 
 
 def job_count(settings: Settings) -> int:

@@ -42,6 +42,7 @@ class NotebookShell(InteractiveShell):
 
     recorder: Recorder
     may_run: Callable[[], bool]
+    missing_module = ""
 
     @classmethod
     def create(cls) -> "NotebookShell":
@@ -66,10 +67,16 @@ class NotebookShell(InteractiveShell):
         sys.stderr = Stream("stderr", self.recorder)
 
     async def run_code(self, *args: Any, **kwargs: Any) -> bool:
-        # True tells IPython to abandon the rest of the cell.
-        return not self.may_run() or await super().run_code(*args, **kwargs)
+        """Run one statement. True tells IPython to abandon the rest of the cell."""
+        if not self.may_run():
+            return True
+        failed = await super().run_code(*args, **kwargs)
+        # On the student's own machine, such as Colab's, the cell went on from here.
+        return failed and not self.missing_module
 
     def _showtraceback(self, etype: type, evalue: BaseException, stb: list[str]) -> None:
+        if isinstance(evalue, ModuleNotFoundError):
+            self.missing_module = str(evalue.name)
         self.recorder.fail(getattr(etype, "__name__", "Error"), str(evalue), stb)
 
     def _tee(self, channel: str) -> contextlib.nullcontext[None]:
