@@ -1,0 +1,139 @@
+"""The instructor's subcommands. Each imports what it needs only when it runs."""
+
+import argparse
+import sys
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from grader.course import find_lesson
+from grader.errors import require
+from grader.grading.execution import options
+
+_NEEDS = ("nbgrader", "charset_normalizer", "filelock", "jinja2", "nh3", "tqdm", "yaml")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """The arguments of `grader grade`."""
+    parser.add_argument(
+        "handins",
+        type=Path,
+        metavar="HANDINS",
+        help="a folder with a folder or file for each student, one notebook, or an LMS's zip",
+    )
+    parser.add_argument(
+        "--out", type=Path, required=True, metavar="DIR", help="the folder for the results"
+    )
+    _add_lessons(parser, "what was assigned, such as 01; may be repeated (default: all handed in)")
+    parser.add_argument(
+        "--roster", type=Path, metavar="FILE", help="a CSV or .xlsx list of the class"
+    )
+    _add_seed(parser, "default: chosen at random for a new DIR, and then kept")
+    options.add_arguments(parser)
+
+
+def register(commands: Any) -> None:
+    """Add `grader export` and `grader gradescope`."""
+    about = "fill in a Canvas gradebook or a Moodle grading worksheet"
+    export = commands.add_parser("export", help=about, description=about)
+    export.add_argument("results", type=Path, metavar="DIR", help="the --out of `grader grade`")
+    export.add_argument("sheet", type=Path, metavar="SHEET", help="the CSV file from the LMS")
+    export.add_argument(
+        "--out",
+        type=Path,
+        metavar="FILE",
+        help="default: upload-canvas.csv or upload-moodle.csv in DIR",
+    )
+    _add_lessons(export, "the lessons to add up (default: all that were graded)")
+    export.add_argument("--column", metavar="TITLE", help="the assignment's column in Canvas")
+    export.add_argument(
+        "--missing-as-zero", action="store_true", help="give 0 for a lesson that wasn't handed in"
+    )
+    export.set_defaults(run=_export)
+
+    about = "build an autograder for a Gradescope assignment"
+    gradescope = commands.add_parser("gradescope", help=about, description=about)
+    gradescope.add_argument("lesson", metavar="LESSON", help="such as 01")
+    gradescope.add_argument(
+        "--out", type=Path, metavar="ZIP", help="default: autograder-LESSON.zip"
+    )
+    _add_seed(gradescope, "default: chosen at random")
+    gradescope.set_defaults(run=_gradescope)
+
+
+def run(args: argparse.Namespace) -> int:
+    """`grader grade`. Hand-ins that need review are a result, so the exit status is 0."""
+    _require_extra()
+    from grader.grading.grade_class import grade_class
+    from grader.grading.intake.roster import read_roster
+
+    try:
+        summary = grade_class(
+            args.handins,
+            args.out,
+            partial(options.settings_from, args),
+            lessons=_stems(args.lesson),
+            roster=read_roster(args.roster) if args.roster else None,
+            seed=args.seed,
+        )
+    except KeyboardInterrupt:
+        print("Stopped. The same command carries on from here.", file=sys.stderr)
+        raise
+    counts = summary.counts
+    print(f"{counts['graded']} graded, {counts['review']} to review, {counts['missing']} missing.")
+    if counts["to mark"]:
+        print(f"{counts['to mark']} of those graded await a mark by hand in the formgrader.")
+    print(f"Notebooks run: {summary.ran}. Seed: {summary.seed}. {summary.isolation}")
+    print(f"Grades:     {args.out / 'grades.csv'}\nClass page: {args.out / 'class.html'}")
+    return 0
+
+
+def _export(args: argparse.Namespace) -> int:
+    _require_extra()
+    from grader.grading.lms.export import export
+
+    for line in export(
+        args.results,
+        args.sheet,
+        out=args.out,
+        lessons=_stems(args.lesson),
+        column=args.column,
+        missing_as_zero=args.missing_as_zero,
+    ):
+        print(line)
+    return 0
+
+
+def _gradescope(args: argparse.Namespace) -> int:
+    _require_extra()
+    from grader.grading.lms.gradescope import build_autograder
+    from grader.grading.results.folder import random_seed
+
+    lesson = find_lesson(args.lesson)
+    path = args.out or Path(f"autograder-{lesson.number}.zip")
+    seed = random_seed() if args.seed is None else args.seed
+    points = build_autograder(path, lesson, seed)
+    print(f"Wrote {path}, with seed {seed}. Set the assignment's autograder points to {points}.")
+    return 0
+
+
+def _require_extra() -> None:
+    for module in _NEEDS:
+        require(module, extra="grade")
+
+
+def _add_lessons(parser: argparse.ArgumentParser, about: str) -> None:
+    parser.add_argument("--lesson", action="append", default=[], metavar="LESSON", help=about)
+
+
+def _add_seed(parser: argparse.ArgumentParser, default: str) -> None:
+    def seed(text: str) -> int:
+        if not 0 <= int(text) < 2**32:
+            raise argparse.ArgumentTypeError(f"expected 0 to {2**32 - 1}, got {text}")
+        return int(text)
+
+    parser.add_argument("--seed", type=seed, help=f"decides the checks' inputs ({default})")
+
+
+def _stems(names: list[str]) -> list[str]:
+    return sorted({find_lesson(name).stem for value in names for name in value.split(",")})

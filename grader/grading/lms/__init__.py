@@ -1,0 +1,1 @@
+"""Takes marks to Canvas and Moodle, and the grader itself to Gradescope."""

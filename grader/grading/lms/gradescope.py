@@ -1,0 +1,105 @@
+"""Builds a Gradescope autograder, and is the program that it runs."""
+
+import json
+import sys
+import tempfile
+import zipfile
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from packaging.requirements import Requirement
+
+from grader import course
+from grader.errors import UserError
+from grader.grading.execution.job import Settings
+from grader.grading.grade_class import grade_class
+from grader.grading.results.folder import open_folder, write_text
+from grader.grading.results.gradebook import open_gradebook
+from grader.grading.results.marks import Mark
+from grader.grading.results.report import current_marks
+from grader.grading.results.safe import plain
+
+_SCRIPTS = Path(__file__).with_name("templates")
+
+
+def build_autograder(path: Path, lesson: course.Lesson, seed: int) -> int:
+    """Write the zip, which carries this very package. Returns the points that it can award."""
+    if path.exists():
+        raise UserError(f"{path} exists already. Remove it, or choose another --out.")
+    values = {"LESSON": lesson.stem, "SEED": str(seed), "PYTHON": "{}.{}".format(*sys.version_info)}
+    requirements = _requirements()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
+        for name in ("setup.sh", "run_autograder"):
+            script = (_SCRIPTS / name).read_text(encoding="utf-8")
+            for key, value in values.items():
+                script = script.replace(f"@{key}@", value)
+            entry = zipfile.ZipInfo(name)
+            entry.create_system, entry.external_attr = 3, 0o100755 << 16
+            archive.writestr(entry, script)
+        archive.writestr("requirements.txt", requirements)
+        for file in sorted(course.PACKAGE.rglob("*")):
+            if file.is_file() and file.suffix not in (".pyc", ".ipynb"):
+                archive.write(file, file.relative_to(course.PACKAGE.parent).as_posix())
+        for known in course.lessons():
+            archive.write(known.path, f"grader/notebooks/{known.path.name}")
+    return sum(exercise.points for exercise in lesson.exercises if not exercise.manual)
+
+
+def _requirements() -> str:
+    """The versions installed here, so that Gradescope gives the marks that this machine gives."""
+    lines = set()
+    for requirement in map(Requirement, metadata.requires("batch-clinic") or ()):
+        if not requirement.marker or requirement.marker.evaluate({"extra": "grade"}):
+            lines.add(f"{requirement.name}=={metadata.version(requirement.name).split('+')[0]}\n")
+    return "".join(sorted(lines))
+
+
+def run_autograder(root: Path, lesson: str, seed: int) -> None:
+    """Grade root/submission into root/results/results.json."""
+    with tempfile.TemporaryDirectory() as scratch:
+        handins, out = Path(scratch, "handins"), Path(scratch, "results")
+        handins.mkdir()
+        (handins / "student").symlink_to((root / "submission").resolve())
+        if any((root / "submission").iterdir()):
+            grade_class(
+                handins, out, lambda seed: Settings(seed, jobs=1), lessons=[lesson], seed=seed
+            )
+            with open_folder(out) as folder, open_gradebook(out) as book:
+                mark = next(current_marks(folder, book))
+                outcomes = book.detail("student", lesson)[1] if mark.stored else []
+            texts = {e.exercise: e.text for outcome in outcomes[:1] for e in outcome.exercises}
+            results = _results(mark, texts)
+        else:
+            results = {"score": 0, "output": "NOT GRADED: no file was submitted."}
+    write_text(root / "results" / "results.json", json.dumps(results, indent=1))
+
+
+def _results(mark: Mark, texts: dict[str, str]) -> dict[str, Any]:
+    """Gradescope needs a number, so what would go to review gets 0 and says so at once."""
+    tests = [
+        {
+            "name": f"{entry.exercise.id} {entry.exercise.title}",
+            "score": entry.score or 0,
+            "max_score": entry.exercise.points,
+            "status": "passed" if entry.verdict.status in ("passed", "skipped") else "failed",
+            "output": plain(entry.verdict.doubt or texts.get(entry.exercise.id, "Not graded.")),
+            "output_format": "text",
+            "visibility": "visible",
+        }
+        for entry in mark.exercises
+        if not entry.exercise.manual
+    ]
+    output = mark.note
+    if mark.status != "graded":
+        cause = mark.note or f"the notebook of lesson {mark.lesson.number} wasn't found"
+        output = (
+            f"NOT FULLY GRADED: {cause}. Put that right and submit again, or tell your instructor."
+        )
+    score = sum(entry.score or 0 for entry in mark.exercises)
+    return {"score": score, "output": plain(output), "output_format": "text", "tests": tests}
+
+
+if __name__ == "__main__":
+    run_autograder(Path(sys.argv[1]), sys.argv[2], int(sys.argv[3]))

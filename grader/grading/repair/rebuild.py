@@ -1,0 +1,176 @@
+"""Builds the notebook that is graded: the lesson's own cells, with the student's work put in."""
+
+import hashlib
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import cast
+
+from grader.grading.blueprint import Blueprint, LessonCell
+from grader.grading.execution.job import Cell, Role
+from grader.grading.intake.notebook import Cells
+from grader.grading.repair.answers import Answer, find_answer, find_written, with_alias
+from grader.grading.repair.mend import code_cells
+from grader.grading.repair.notes import describe
+from grader.grading.repair.ordering import Step, in_running_order
+from grader.grading.repair.pieces import Landmark, Piece, Survey, survey
+
+
+@dataclass(frozen=True)
+class Rebuilt:
+    """One student's work on one lesson, ready to run."""
+
+    cells: tuple[Cell, ...]
+    # The same again, for each further version of an answer that the student may have meant.
+    rivals: tuple[tuple[Cell, ...], ...]
+    written: dict[str, str]
+    # A digest of each answer that differs from its starter.
+    attempted: dict[str, str]
+    notes: tuple[str, ...]
+    # Why a failure of an exercise might not be the student's fault.
+    doubts: dict[str, str]
+    # Modules that the student had and the grader hasn't. "*" stands for any: they ran pip.
+    own_modules: frozenset[str]
+
+    @property
+    def digest(self) -> str:
+        return digest(self.cells, self.rivals, self.written)
+
+
+def digest(*values: object) -> str:
+    return hashlib.sha256(repr(values).encode()).hexdigest()[:32]
+
+
+def rebuild(blueprint: Blueprint, saved: Cells, modules: frozenset[str] = frozenset()) -> Rebuilt:
+    """`modules` names the .py files that came with the notebook."""
+    found = survey(blueprint, code_cells(blueprint, saved))
+    starters = blueprint.with_role("answer")
+    answers = {cell.exercise: find_answer(blueprint, found, cell) for cell in starters}
+    cells = _assemble(blueprint, found, answers)
+    rivals = tuple(
+        _assemble(blueprint, found, {key: answer.swapped(index) for key, answer in answers.items()})
+        for index in range(max((len(answer.rivals) for answer in answers.values()), default=0))
+    )
+    manual = [exercise for exercise in blueprint.lesson.exercises if exercise.manual]
+    written = {exercise.id: find_written(blueprint, saved, exercise) for exercise in manual}
+    attempted = {key: digest(text.split()) for key, text in written.items() if text}
+    doubts = {}
+    for starter in starters:
+        if work := _work_on(starter, answers[starter.exercise], found):
+            attempted[starter.exercise] = digest(work)
+        if _needs_newer_python(answers[starter.exercise]):
+            doubts[starter.exercise] = "its f-string may be valid from Python 3.12, but not here"
+    notes = describe(blueprint, saved, found, answers)
+    own_modules = modules - {"grader"} | ({"*"} if found.installs else set())
+    return Rebuilt(cells, rivals, written, attempted, notes, doubts, own_modules)
+
+
+def _work_on(starter: LessonCell, answer: Answer, found: Survey) -> list[str]:
+    """What the student wrote for an exercise, in its cell or in the helpers that it uses."""
+    if answer.chosen is None:
+        return []
+    used = list(answer.chosen.piece.statements)
+    names = {name for statement in used for name in statement.reads | statement.reads_later}
+    for item in reversed(found.items):
+        if isinstance(item, Piece) and item.owner in ("", starter.exercise) and not item.spare:
+            for statement in item.statements:
+                if statement.binds & names and statement not in used:
+                    used.append(statement)
+                    names |= statement.reads | statement.reads_later
+    keys = [statement.key for statement in used]
+    return [] if set(keys) <= set(starter.keys) else keys
+
+
+def _needs_newer_python(answer: Answer) -> bool:
+    used = answer.chosen.piece.statements if answer.chosen else ()
+    return sys.version_info < (3, 12) and any("f-string" in s.syntax_error for s in used)
+
+
+def _assemble(blueprint: Blueprint, found: Survey, answers: dict[str, Answer]) -> tuple[Cell, ...]:
+    before, after = _anchored(blueprint, found, answers)
+    steps: list[Step] = []
+
+    def add_helpers(pieces: list[Piece]) -> None:
+        for piece in pieces:
+            cell = Cell(f"student-{len(steps)}", "helper", piece.source)
+            steps.append(Step(cell, piece.statements, piece.spare))
+
+    add_helpers(after[""])
+    for ours in blueprint.with_role("setup", "demo", "answer", "test"):
+        add_helpers(before[ours.id])
+        cell = Cell(ours.id, cast(Role, ours.role), ours.source, ours.exercise)
+        if ours.role == "answer" and (chosen := answers[ours.exercise].chosen):
+            piece = with_alias(chosen, blueprint.targets[ours.exercise])
+            steps.append(Step(replace(cell, source=piece.source), piece.statements))
+        else:
+            steps.append(Step(cell, ours.statements))
+        add_helpers(after[ours.id])
+    return tuple(in_running_order(steps))
+
+
+def _anchored(
+    blueprint: Blueprint, found: Survey, answers: dict[str, Answer]
+) -> tuple[dict[str, list[Piece]], dict[str, list[Piece]]]:
+    """The helpers that go before, and after, each of the lesson's cells ("" is the top)."""
+    before: dict[str, list[Piece]] = defaultdict(list)
+    after: dict[str, list[Piece]] = defaultdict(list)
+    slots: dict[Piece, str] = {}
+    for starter in blueprint.with_role("answer"):
+        if chosen := answers[starter.exercise].chosen:
+            slots.setdefault(chosen.piece, starter.id)
+    own = [item for item in found.items if isinstance(item, Piece) and item.host is None]
+    wanted = {
+        name for p in [*own, *slots] for s in p.statements for name in s.reads | s.reads_later
+    }
+    anchor, loose = "", list[Piece]()
+    for item in found.items:
+        if isinstance(item, Landmark):
+            after[anchor] += loose
+            anchor, loose = item.cell.id, []
+        elif item in slots:
+            # What stands just above an answer goes with it, wherever the answer was.
+            anchor = slots[item]
+            before[anchor] += loose
+            loose = []
+        elif item.host:
+            after[anchor] += _helpers(_without_answers(item, answers), wanted)
+        else:
+            loose += _helpers(_without_answers(item, answers), wanted)
+    after[anchor] += loose
+    return before, after
+
+
+def _without_answers(piece: Piece, answers: dict[str, Answer]) -> Piece:
+    """An unused version may hold imports or helpers, but mustn't replace the chosen one's."""
+    for answer in answers.values():
+        if answer.chosen and (unused := [v for v in answer.unused if v.piece is piece]):
+            taken = answer.chosen.piece.binds | {version.name for version in unused}
+            kept = tuple(s for s in piece.statements if s.binds and not s.binds & taken)
+            rest = tuple(
+                s for s in piece.statements if s.changes and not (s.binds or s.reads & taken)
+            )
+            kept = tuple(s for s in piece.statements if s in kept or s in rest)
+            piece = replace(piece, statements=kept, context=kept)
+    return piece
+
+
+def _helpers(piece: Piece, wanted: set[str]) -> Iterator[Piece]:
+    """The helper cells to make of a piece that isn't an answer."""
+    host = piece.host
+    if any(statement.syntax_error for statement in piece.statements):
+        return
+    if host and host.role == "demo" and not piece.spare:
+        # Demonstrations can be slow: an edited one runs only if the edit may matter.
+        matters = any((s.binds | s.changes) & wanted or s.imports for s in piece.statements)
+        if matters and all(s.imports or s.reads_later for s in piece.statements):
+            yield piece
+        elif piece.statements:
+            yield replace(piece, statements=piece.context, spare=not matters)
+    elif host or piece.spare:
+        # One by one, so that a line left over from an earlier release can't stop the others.
+        for statement in piece.statements:
+            if not host or statement.imports or not statement.binds & host.binds:
+                yield replace(piece, statements=(statement,))
+    elif piece.statements:
+        yield piece

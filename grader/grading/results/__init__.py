@@ -1,0 +1,1 @@
+"""Keeps the marks, and writes the tables and pages that are made from them."""

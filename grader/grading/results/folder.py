@@ -1,0 +1,93 @@
+"""The results folder: its layout, its format version, and the lock that keeps runs apart."""
+
+import json
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from grader.errors import UserError
+
+FORMAT = 1
+COURSE_ID = "batch-clinic"
+_WRITTEN_HERE = (
+    *("gradebook.db", "nbgrader_config.py", "source", "autograded", "feedback"),
+    *("grades.csv", "exercises.csv", "class.html"),
+)
+
+
+class Folder:
+    """`facts` is the content of run.json: the format, the seed, and how the last run went."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.facts: dict[str, Any] = {"format": FORMAT}
+        record = path / "run.json"
+        if not record.exists():
+            if taken := [name for name in _WRITTEN_HERE if (path / name).exists()]:
+                raise UserError(
+                    f"{path} holds {taken[0]} but no run.json, so `grader grade` didn't make it. "
+                    "Choose a new folder."
+                )
+            return
+        try:
+            self.facts = json.loads(record.read_text(encoding="utf-8-sig"))
+            version, _ = self.facts["format"], int(self.facts["seed"])
+        except (ValueError, KeyError, TypeError) as error:
+            version = self.facts.get("format") if isinstance(self.facts, dict) else FORMAT
+            if version in (FORMAT, None):
+                raise UserError(f"{record} is damaged. Restore it, or use a new folder.") from error
+        if version != FORMAT:
+            raise UserError(
+                f"{path} is in format {version}, and this version of Batch Clinic reads format "
+                f"{FORMAT}. Upgrade Batch Clinic, or use a new folder."
+            )
+
+    def seed(self, chosen: int | None) -> int:
+        """The seed that was asked for, else the one on record, else a new one."""
+        if chosen is not None:
+            return chosen
+        return int(self.facts["seed"]) if "seed" in self.facts else random_seed()
+
+    def record(self, **facts: Any) -> None:
+        self.facts |= facts
+        write_text(self.path / "run.json", json.dumps(self.facts, indent=1) + "\n")
+
+    def notebook(self, key: str, lesson: str) -> Path:
+        return self.path / "autograded" / key / lesson / f"{lesson}.ipynb"
+
+    def feedback(self, key: str, lesson: str) -> Path:
+        return self.path / "feedback" / key / f"{lesson}.html"
+
+
+@contextmanager
+def open_folder(path: Path) -> Iterator[Folder]:
+    """The system drops the lock when a process dies, so a killed run leaves none behind."""
+    if path.exists() and not path.is_dir():
+        raise UserError(f"{path} is a file. The results need a folder.")
+    path.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(path / ".lock")
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise UserError(f"Another run is using {path}. Wait for it, then try again.") from None
+    try:
+        yield Folder(path)
+    finally:
+        lock.release()
+
+
+def random_seed() -> int:
+    return secrets.randbelow(2**31)
+
+
+def write_text(path: Path, text: str) -> None:
+    """Readers see the old file or the new one, never a part of either."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.part")
+    draft.write_bytes(text.encode("utf-8", "replace"))
+    os.replace(draft, path)

@@ -1,0 +1,287 @@
+"""nbgrader's gradebook, with two tables of our own beside its tables.
+
+Rows are written in plain SQL, a hand-in to a transaction: nbgrader's own API commits each row.
+Manual scores, extra credit and comments belong to the formgrader, and are only ever read here.
+"""
+
+import json
+import os
+import re
+import sqlite3
+import subprocess
+import sys
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+from grader.errors import UserError
+from grader.grading.blueprint import Blueprint
+from grader.grading.execution.job import Outcome
+from grader.grading.repair.rebuild import digest
+from grader.grading.results.folder import COURSE_ID
+from grader.grading.results.record import Record
+
+_OUR_TABLES = """
+CREATE TABLE IF NOT EXISTS clinic_student (
+    student TEXT PRIMARY KEY, key TEXT NOT NULL, name TEXT NOT NULL DEFAULT '',
+    files TEXT NOT NULL DEFAULT '', lessons TEXT NOT NULL DEFAULT '[]',
+    unplaced TEXT NOT NULL DEFAULT '');
+CREATE TABLE IF NOT EXISTS clinic_result (
+    student TEXT NOT NULL, lesson TEXT NOT NULL, notebook_id TEXT NOT NULL, run TEXT NOT NULL,
+    late INTEGER NOT NULL, record TEXT NOT NULL, page TEXT NOT NULL DEFAULT '',
+    detail BLOB NOT NULL, PRIMARY KEY (student, lesson));
+CREATE INDEX IF NOT EXISTS clinic_grades ON grade (notebook_id);
+CREATE INDEX IF NOT EXISTS clinic_comments ON comment (notebook_id);
+"""
+_WINDOWS_DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
+
+
+@dataclass
+class Student:
+    """`key` is the id in a form that is safe as a folder's name, and in the formgrader."""
+
+    student: str
+    key: str
+    name: str = ""
+    # The last hand-in: a digest of its files, the lessons in them, and what was unreadable.
+    files: str = ""
+    lessons: Sequence[str] = ()
+    unplaced: str = ""
+
+
+@dataclass(frozen=True)
+class Stored:
+    """`run` is a digest of all that decided the outcome; `page`, of what the feedback shows."""
+
+    record: Record
+    notebook_id: str
+    run: str
+    late: bool
+    page: str
+
+
+@dataclass(frozen=True)
+class Manual:
+    """What a person entered for one cell. `outdated` means that the work has changed since."""
+
+    score: float | None = None
+    extra_credit: float | None = None
+    outdated: bool = False
+
+
+class Gradebook:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self.db = db
+        db.executescript(_OUR_TABLES)
+        self.students = {
+            student: Student(student, key, name, files, json.loads(lessons), unplaced)
+            for student, key, name, files, lessons, unplaced in db.execute(
+                "SELECT student, key, name, files, lessons, unplaced FROM clinic_student"
+            )
+        }
+        self._keys = {student.key.casefold() for student in self.students.values()}
+        self._cells: dict[str, dict[tuple[str, str], str]] = {}
+
+    def student(self, student: str) -> Student:
+        if student not in self.students:
+            key = re.sub(r"[^\w.@ -]", "_", student)[:40].strip(". ")
+            if key != student or key.casefold() in self._keys or _WINDOWS_DEVICES.fullmatch(key):
+                key = f"{key.replace('.', '_')}_{digest(student)[:6]}"
+            self._keys.add(key.casefold())
+            self.students[student] = Student(student, key)
+        return self.students[student]
+
+    def save_students(self, *students: Student) -> None:
+        with self.db:
+            for student in students:
+                self._save_student(student)
+
+    def lessons(self) -> set[str]:
+        return {
+            lesson for (lesson,) in self.db.execute("SELECT DISTINCT lesson FROM clinic_result")
+        }
+
+    def stored(self, student: str, lesson: str) -> Stored | None:
+        row = self._result("record, notebook_id, run, late, page", student, lesson)
+        if row is None:
+            return None
+        return Stored(Record.from_dict(json.loads(row[0])), row[1], row[2], bool(row[3]), row[4])
+
+    def detail(self, student: str, lesson: str) -> tuple[dict[str, str], list[Outcome]]:
+        """The answer to each exercise, and what came of running them."""
+        answers, outcomes = json.loads(zlib.decompress(self._result("detail", student, lesson)[0]))
+        return answers, [Outcome.from_dict(outcome) for outcome in outcomes]
+
+    def manual(self, stored: Stored) -> tuple[dict[str, Manual], dict[str, str]]:
+        """The marks and comments from the formgrader, by cell id."""
+        join = "JOIN base_cell ON base_cell.id = cell_id WHERE row.notebook_id = ?"
+        grades = self.db.execute(
+            f"SELECT name, manual_score, extra_credit, needs_manual_grade FROM grade row {join}",
+            [stored.notebook_id],
+        )
+        marks = {name: Manual(score, extra, bool(waits)) for name, score, extra, waits in grades}
+        comments = self.db.execute(
+            f"SELECT name, manual_comment FROM comment row {join}", [stored.notebook_id]
+        )
+        return marks, {name: text for name, text in comments if text}
+
+    def save_pages(self, pages: list[tuple[str, str, str]]) -> None:
+        with self.db:
+            self.db.executemany(
+                "UPDATE clinic_result SET page = ? WHERE student = ? AND lesson = ?", pages
+            )
+
+    def save(
+        self,
+        student: Student,
+        blueprint: Blueprint,
+        record: Record,
+        *,
+        run: str,
+        late: bool,
+        answers: dict[str, str],
+        outcomes: Sequence[Outcome],
+    ) -> None:
+        """Replace the automatic scores. A manual mark on work that has changed is flagged."""
+        lesson = blueprint.lesson
+        earlier = self.stored(student.student, lesson.stem)
+        old_work = {v.exercise: v.work for v in earlier.record.verdicts} if earlier else {}
+        detail = zlib.compress(json.dumps([answers, list(map(asdict, outcomes))]).encode(), 1)
+        with self.db:
+            cells = self._register(blueprint)
+            self._save_student(student)
+            submission = self._row(
+                "submitted_assignment",
+                assignment_id=cells["", "assignment"],
+                student_id=student.key,
+            )
+            notebook = self._row(
+                "submitted_notebook", assignment_id=submission, notebook_id=cells["", "notebook"]
+            )
+            self.db.execute(
+                "UPDATE submitted_notebook SET flagged = coalesce(flagged, 0) WHERE id = ?",
+                [notebook],
+            )
+            for exercise, verdict in zip(lesson.exercises, record.verdicts, strict=True):
+                graded = cells[exercise.test_cell or exercise.answer_cell, "GradeCell"]
+                changed = old_work.get(exercise.id, verdict.work) != verdict.work
+                self.db.execute(
+                    """INSERT INTO grade (id, notebook_id, cell_id, auto_score, needs_manual_grade)
+                    VALUES (:id, :notebook, :cell, :score, :score IS NULL)
+                    ON CONFLICT (cell_id, notebook_id) DO UPDATE SET auto_score = :score,
+                    needs_manual_grade = CASE
+                        WHEN manual_score IS NULL AND :score IS NULL THEN 1
+                        WHEN manual_score IS NULL AND extra_credit IS NULL THEN 0
+                        ELSE needs_manual_grade OR :changed END""",
+                    {
+                        "id": uuid4().hex,
+                        "notebook": notebook,
+                        "cell": graded,
+                        "score": verdict.score,
+                        "changed": changed,
+                    },
+                )
+                solution = cells[exercise.answer_cell, "SolutionCell"]
+                self._row("comment", notebook_id=notebook, cell_id=solution)
+            self.db.execute(
+                "REPLACE INTO clinic_result VALUES (?, ?, ?, ?, ?, ?, '', ?)",
+                [
+                    student.student,
+                    lesson.stem,
+                    notebook,
+                    run,
+                    late,
+                    json.dumps(asdict(record)),
+                    detail,
+                ],
+            )
+
+    def _result(self, columns: str, student: str, lesson: str) -> Any:
+        query = f"SELECT {columns} FROM clinic_result WHERE student = ? AND lesson = ?"
+        return self.db.execute(query, [student, lesson]).fetchone()
+
+    def _save_student(self, student: Student) -> None:
+        values = asdict(student) | {"lessons": json.dumps(sorted(student.lessons))}
+        self.db.execute(
+            "REPLACE INTO clinic_student "
+            "VALUES (:student, :key, :name, :files, :lessons, :unplaced)",
+            values,
+        )
+        self.db.execute("INSERT OR IGNORE INTO student (id) VALUES (?)", [student.key])
+        if student.name:
+            # The formgrader puts names into its page unescaped.
+            name = student.name.translate(str.maketrans("<>&", "‹›＆"))
+            last, comma, first = name.partition(", ")
+            if not comma:
+                first, _, last = name.rpartition(" ")
+            self.db.execute(
+                "UPDATE student SET first_name = ?, last_name = ? WHERE id = ?",
+                [first, last, student.key],
+            )
+
+    def _register(self, blueprint: Blueprint) -> dict[tuple[str, str], str]:
+        """The row ids of a lesson's assignment, notebook and cells, by name and kind."""
+        lesson = blueprint.lesson
+        if lesson.stem in self._cells:
+            return self._cells[lesson.stem]
+        self.db.execute("INSERT OR IGNORE INTO course (id) VALUES (?)", [COURSE_ID])
+        assignment = self._row("assignment", name=lesson.stem, course_id=COURSE_ID)
+        notebook = self._row("notebook", name=lesson.stem, assignment_id=assignment)
+        ids = {("", "assignment"): assignment, ("", "notebook"): notebook}
+        for exercise in lesson.exercises:
+            graded = exercise.test_cell or exercise.answer_cell
+            for name, kind in ((exercise.answer_cell, "SolutionCell"), (graded, "GradeCell")):
+                ids[name, kind] = self._row("base_cell", name=name, notebook_id=notebook, type=kind)
+            self.db.execute(
+                "INSERT OR IGNORE INTO solution_cells (id) VALUES (?)",
+                [ids[exercise.answer_cell, "SolutionCell"]],
+            )
+            self.db.execute(
+                "REPLACE INTO grade_cells (id, max_score, cell_type) VALUES (?, ?, ?)",
+                [
+                    ids[graded, "GradeCell"],
+                    exercise.points,
+                    "markdown" if exercise.manual else "code",
+                ],
+            )
+        self._cells[lesson.stem] = ids
+        return ids
+
+    def _row(self, table: str, **values: str) -> str:
+        """The id of the row with these values, which is added if there is none."""
+        where = " AND ".join(f"{column} = :{column}" for column in values)
+        if found := self.db.execute(f"SELECT id FROM {table} WHERE {where}", values).fetchone():
+            return found[0]
+        values["id"] = uuid4().hex
+        marks = ", ".join(f":{column}" for column in values)
+        self.db.execute(f"INSERT INTO {table} ({', '.join(values)}) VALUES ({marks})", values)
+        return values["id"]
+
+
+@contextmanager
+def open_gradebook(folder: Path) -> Iterator[Gradebook]:
+    path = folder / "gradebook.db"
+    if not path.exists():
+        _create(path)
+    try:
+        with closing(sqlite3.connect(path, timeout=60)) as db:
+            db.execute("PRAGMA synchronous = NORMAL")
+            yield Gradebook(db)
+    except sqlite3.DatabaseError as error:
+        raise UserError(f"{path} can't be used: {error}.") from error
+
+
+def _create(path: Path) -> None:
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    script = [sys.executable, "-P", str(Path(__file__).with_name("schema.py")), str(draft)]
+    try:
+        done = subprocess.run(script, capture_output=True, encoding="utf-8", errors="replace")
+        if done.returncode:
+            raise UserError(f"nbgrader couldn't create a gradebook:\n{done.stderr.strip()}")
+        os.replace(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,111 @@
+"""The feedback page of each student, and the page about the whole class."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from functools import cache
+from statistics import mean, median
+from typing import Any
+from urllib.parse import quote
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from grader.course import Exercise, Lesson
+from grader.display.style import CSS, prose
+from grader.grading.execution.job import Outcome
+from grader.grading.results.marks import Mark, number
+from grader.grading.results.safe import clean_html, markdown_html, plain
+
+MAX_ANSWER_SHOWN = 20_000
+MISTAKES_SHOWN = 10
+
+
+@dataclass
+class LessonSummary:
+    """What the class page says about one lesson, gathered one mark at a time."""
+
+    lesson: Lesson
+    statuses: Counter[str] = field(default_factory=Counter)
+    scores: list[float] = field(default_factory=list)
+    outcomes: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    mistakes: Counter[tuple[str, str]] = field(default_factory=Counter)
+    examples: dict[tuple[str, str], str] = field(default_factory=dict)
+    rows: list[dict[str, Any]] = field(default_factory=list)
+
+    def add(self, mark: Mark) -> None:
+        self.statuses[mark.status] += 1
+        if mark.score is not None:
+            self.scores.append(mark.score)
+            for verdict in (exercise.verdict for exercise in mark.exercises):
+                self.outcomes[verdict.exercise][verdict.status] += 1
+                if verdict.status == "failed" and verdict.mistake:
+                    self.mistakes[verdict.exercise, verdict.mistake] += 1
+                    self.examples.setdefault((verdict.exercise, verdict.mistake), verdict.headline)
+        link = f"feedback/{quote(mark.student.key)}/{self.lesson.stem}.html"
+        self.rows.append(
+            {
+                "student": mark.student,
+                "link": link if mark.stored else "",
+                "status": mark.status,
+                "score": "" if mark.score is None else f"{number(mark.score)} / {mark.max_score}",
+                "concerns": "; ".join(mark.concerns),
+                "note": mark.note,
+            }
+        )
+
+    @property
+    def points(self) -> int:
+        return sum(exercise.points for exercise in self.lesson.exercises)
+
+    @property
+    def averages(self) -> tuple[float, float]:
+        return mean(self.scores), median(self.scores)
+
+    @property
+    def distribution(self) -> list[int]:
+        """How many students have each whole score."""
+        counts = Counter(min(max(int(score), 0), self.points) for score in self.scores)
+        return [counts[score] for score in range(self.points + 1)]
+
+    @property
+    def hardest_first(self) -> list[Exercise]:
+        checked = [e for e in self.lesson.exercises if e.points and not e.manual]
+        return sorted(checked, key=lambda exercise: self.outcomes[exercise.id]["passed"])
+
+    @property
+    def commonest_mistakes(self) -> list[tuple[tuple[str, str], int]]:
+        return self.mistakes.most_common(MISTAKES_SHOWN)
+
+
+def feedback_page(mark: Mark, answers: dict[str, str], outcomes: list[Outcome]) -> str:
+    results = outcomes[0].exercises if outcomes else ()
+    return _render(
+        "feedback.html",
+        mark=mark,
+        answers={key: text[:MAX_ANSWER_SHOWN] for key, text in answers.items()},
+        pictures={result.exercise: Markup(clean_html(result.html)) for result in results},
+    )
+
+
+def class_page(summaries: list[LessonSummary], facts: dict[str, Any]) -> str:
+    return _render("class.html", summaries=summaries, facts=facts)
+
+
+def _render(template: str, **values: Any) -> str:
+    return _templates().get_template(template).render(css=Markup(CSS), **values)
+
+
+@cache
+def _templates() -> Environment:
+    templates = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    templates.filters["number"] = number
+    templates.filters["prose"] = lambda text: Markup(prose(plain(text)))
+    templates.filters["markdown"] = lambda text: Markup(markdown_html(text))
+    return templates

@@ -1,0 +1,74 @@
+"""Writes every table and page from the gradebook. Feedback is rewritten only if it has changed."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from grader import __version__
+from grader.grading.blueprint import blueprints
+from grader.grading.repair.rebuild import digest
+from grader.grading.results.folder import Folder, write_text
+from grader.grading.results.formgrader import write_course
+from grader.grading.results.gradebook import Gradebook
+from grader.grading.results.marks import Mark, number, read_marks
+from grader.grading.results.pages import LessonSummary, class_page, feedback_page
+from grader.grading.results.safe import csv_text
+
+_GRADES = "student lesson status score max_score note name late automatic_score unmarked_points"
+_EXERCISES = (
+    "student lesson exercise status score max_score automatic_score manual_score extra_credit "
+    "mistake comment"
+)
+
+
+def current_marks(folder: Folder, book: Gradebook) -> Iterator[Mark]:
+    """The marks of the lessons and students of the last run."""
+    facts = folder.facts
+    lessons = [plan.lesson for stem, plan in blueprints().items() if stem in facts["lessons"]]
+    return read_marks(book, lessons, set(facts["handed_in"]), set(facts["roster"]))
+
+
+def write_reports(folder: Folder, book: Gradebook) -> Counter[str]:
+    """Returns the number of rows with each status, and of those with a concern "to mark"."""
+    grades, exercises = [csv_text([_GRADES.split()])], [csv_text([_EXERCISES.split()])]
+    summaries: dict[str, LessonSummary] = {}
+    pages = []
+    counts: Counter[str] = Counter()
+    for mark in current_marks(folder, book):
+        student, stem = mark.student, mark.lesson.stem
+        grades.append(csv_text([_grade_row(mark)]))
+        exercises.append(csv_text(_exercise_rows(mark)))
+        summaries.setdefault(stem, LessonSummary(mark.lesson)).add(mark)
+        counts[mark.status] += 1
+        counts["to mark"] += mark.status == "graded" and bool(mark.concerns)
+        path = folder.feedback(student.key, stem)
+        if mark.stored is None:
+            path.unlink(missing_ok=True)
+            continue
+        shown = digest(__version__, student.name, mark.exercises, mark.note)
+        if shown != mark.stored.page or not path.exists():
+            write_text(path, feedback_page(mark, *book.detail(student.student, stem)))
+            pages.append((shown, student.student, stem))
+    book.save_pages(pages)
+    write_course(folder, [blueprints()[stem] for stem in summaries])
+    write_text(folder.path / "class.html", class_page(list(summaries.values()), folder.facts))
+    write_text(folder.path / "exercises.csv", "".join(exercises))
+    write_text(folder.path / "grades.csv", "".join(grades))
+    return counts
+
+
+def _grade_row(mark: Mark) -> list[object]:
+    return [
+        *(mark.student.student, mark.lesson.stem, mark.status, number(mark.score), mark.max_score),
+        *(mark.note, mark.student.name, "yes" if mark.late else ""),
+        *(number(mark.automatic_score), mark.unmarked_points or ""),
+    ]
+
+
+def _exercise_rows(mark: Mark) -> Iterator[list[object]]:
+    for entry in mark.exercises:
+        verdict, manual = entry.verdict, entry.manual
+        yield [
+            *(mark.student.student, mark.lesson.stem, verdict.exercise, verdict.status),
+            *(number(entry.score), entry.exercise.points, number(verdict.score)),
+            *(number(manual.score), number(manual.extra_credit), verdict.mistake, entry.comment),
+        ]
