@@ -57,6 +57,17 @@ def role(cell: NotebookNode) -> str:
     return cell.metadata.get("batch_clinic", {}).get("role", "prose")
 
 
+def release(cell: NotebookNode) -> bool:
+    """Strip from `cell` what only authors see. True if it was an answer, and is now its starter."""
+    if "batch_clinic" in cell.metadata:
+        cell.metadata.pop("tags", None)
+        cell.metadata.batch_clinic.pop("claim", None)
+    is_answer = role(cell) == "written" or answers.has_starter(cell.source)
+    if is_answer:
+        cell.source = answers.as_starter(cell.source)
+    return is_answer
+
+
 def _mark(cell: NotebookNode, **flags: Any) -> NotebookNode:
     unset = {"grade": False, "locked": False, "solution": False, "task": False}
     cell.metadata.nbgrader = {"grade_id": cell.id, "schema_version": 3, **unset, **flags}

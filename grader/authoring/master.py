@@ -10,7 +10,7 @@ import jupytext
 from nbformat import NotebookNode
 from nbformat.v4 import new_notebook
 
-from grader.authoring import answers, cells, colab
+from grader.authoring import cells, colab
 from grader.checks import registry
 from grader.errors import UserError
 
@@ -48,10 +48,7 @@ def source_notebook(master: Path, address: colab.Address | None) -> NotebookNode
 def release_notebook(source: NotebookNode) -> NotebookNode:
     release = without_outputs(source)
     for cell in release.cells:
-        if cells.role(cell) in ("answer", "written"):
-            cell.source = answers.as_starter(cell.source)
-        cell.metadata.pop("tags", None)
-        cell.metadata.get("batch_clinic", {}).pop("claim", None)
+        cells.release(cell)
     return release
 
 

@@ -18,7 +18,8 @@ _UNPACK = """\
 import importlib.util
 import sys
 
-if "grader" not in sys.modules and ("google.colab" in sys.modules or not importlib.util.find_spec("grader")):
+needed = "google.colab" in sys.modules or not importlib.util.find_spec("grader")
+if needed and "grader" not in sys.modules:
     import base64, io, tempfile, zipfile
 
     sys.path.insert(0, tempfile.mkdtemp(prefix="batch-clinic-"))

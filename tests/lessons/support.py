@@ -1,21 +1,13 @@
 """Answers as a notebook would define them, without starting a kernel."""
 
-import json
 import linecache
 from functools import cache
 from importlib import import_module
-from pathlib import Path
 
 from grader import course
 from grader.authoring import answers
 from grader.checks import registry
-
-ROOT = Path(__file__).parents[2]
-
-
-def source_cells(lesson):
-    notebook = json.loads((ROOT / "solutions" / f"{lesson.stem}.ipynb").read_text("utf-8"))
-    return {cell["id"]: "".join(cell["source"]) for cell in notebook["cells"]}
+from tests.support import answer_cells, role
 
 
 def run_cell(source, namespace):
@@ -28,7 +20,7 @@ def run_cell(source, namespace):
 def _after_setup(number):
     namespace = {"__name__": "__main__"}
     for cell in course.find_lesson(number).notebook()["cells"]:
-        if cell["metadata"].get("batch_clinic", {}).get("role") == "setup":
+        if role(cell) == "setup":
             run_cell(cell["source"], namespace)
     return namespace
 
@@ -41,8 +33,7 @@ def define(exercise_id, source):
 
 
 def _answer_cell(exercise_id):
-    lesson = course.find_lesson(exercise_id[:2])
-    return source_cells(lesson)[course.cell_id(exercise_id, "answer")]
+    return answer_cells(course.find_lesson(exercise_id[:2]).stem)[exercise_id]
 
 
 def starter(exercise_id):

@@ -16,7 +16,7 @@ from grader.authoring.cells import role
 from grader.authoring.rehearsal import rehearse, text_of
 from grader.authoring.standalone import unpacking_source
 from grader.display.failure import RAISED
-from tests.lessons.support import ROOT
+from tests.support import ROOT
 
 STATES = ["untouched", "solved"] if os.environ.get("SOLVED") else ["untouched"]
 

@@ -1,0 +1,82 @@
+"""Report what this machine has, and fetch what the course needs to run offline."""
+
+import platform
+import shutil
+from importlib import metadata
+
+from grader import __version__
+from grader.errors import UserError
+
+# The oldest and newest release series on which all lessons have been run.
+TESTED = {
+    "torch": ("2.11", "2.13"),
+    "transformers": ("5.15", "5.27"),
+    "datasets": ("4.0", "5.2"),
+    "accelerate": ("1.13", "1.16"),
+}
+_EXTRAS = {"lab": "jupyterlab", "grade": "nbgrader", "dask": "distributed", "author": "jupytext"}
+
+
+def examine() -> int:
+    """Print the report. The exit status is 1 if the lessons can't run."""
+    print(f"Batch Clinic {__version__} on Python {platform.python_version()}, {platform.system()}")
+    print("\nLibraries")
+    versions = {name: _installed(name) for name in TESTED}
+    for name, version in versions.items():
+        print(f"  {name:14}{version_verdict(name, version)}")
+    print("\nExtras")
+    for extra, package in _EXTRAS.items():
+        version = _installed(package)
+        print(f"  {extra:14}{f'{package} {version}' if version else 'not installed'}")
+    print(
+        f"  {'bubblewrap':14}{'found' if shutil.which('bwrap') else 'not found'} (isolates grading)"
+    )
+    ready = all(versions.values()) and all([_report_device(), _report_models()])
+    print("\nReady: the lessons now run offline." if ready else "\nNot ready: see above.")
+    return 0 if ready else 1
+
+
+def version_verdict(name: str, version: str | None) -> str:
+    if version is None:
+        return "MISSING: install the project again, with its dependencies"
+    from packaging.version import Version
+
+    oldest, newest = TESTED[name]
+    series = Version(version).release[:2]
+    if Version(oldest).release <= series <= Version(newest).release:
+        return version
+    side = "older" if series < Version(oldest).release else "newer"
+    return f"{version}: {side} than those tested ({oldest} to {newest}); some cells may differ"
+
+
+def _installed(package: str) -> str | None:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def _report_device() -> bool:
+    from grader.kit.devices import device_note
+
+    try:
+        print(f"\nDevice\n  {device_note()}")
+    except UserError as error:
+        print(f"\nDevice\n  {error}")
+        return False
+    return True
+
+
+def _report_models() -> bool:
+    from grader.kit import hub
+
+    print("\nTokenizers and models", flush=True)
+    for repo in hub.REQUIRED:
+        state = "downloaded" if hub.missing(repo) else "cached"
+        try:
+            hub.cached(repo)
+        except UserError as error:
+            print(f"  {error}")
+            return False
+        print(f"  {repo:40}{state}", flush=True)
+    return True

@@ -1,0 +1,44 @@
+"""Give the learner their own copy of the lessons, and open JupyterLab on it."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from grader import course
+from grader.errors import UserError
+
+
+def copy_missing_lessons(folder: Path) -> list[Path]:
+    if folder.exists() and not folder.is_dir():
+        raise UserError(f"{folder} is a file. Name a folder for your lessons.")
+    folder.mkdir(parents=True, exist_ok=True)
+    copied = []
+    for lesson in course.lessons():
+        target = folder / lesson.path.name
+        try:
+            with target.open("xb") as file:
+                file.write(lesson.path.read_bytes())
+        except FileExistsError:
+            continue
+        copied.append(target)
+    return copied
+
+
+def open_lab(folder: Path, *, port: int | None, browser: bool) -> int:
+    copied = copy_missing_lessons(folder)
+    print(f"Your lessons are in {folder.resolve()} ({len(copied)} new). Ctrl-C stops JupyterLab.")
+    command = [sys.executable, "-m", "jupyterlab", f"--ServerApp.root_dir={folder.resolve()}"]
+    first = course.lessons()[0].path.name
+    if folder / first in copied:  # later, JupyterLab reopens whatever was open
+        command.append(f"--LabApp.default_url=/lab/tree/{first}")
+    if port is not None:
+        command.append(f"--port={port}")
+    if not browser:
+        command.append("--no-browser")
+    if hasattr(os, "geteuid") and os.geteuid() == 0:  # as in most containers
+        command.append("--allow-root")
+    sys.stdout.flush()
+    if os.name == "posix":
+        os.execv(sys.executable, command)  # so that Ctrl-C and kill reach JupyterLab itself
+    return subprocess.call(command)

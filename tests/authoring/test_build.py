@@ -1,0 +1,122 @@
+import base64
+import io
+import json
+import re
+import zipfile
+
+import pytest
+
+from grader import course
+from grader.authoring import answers, build, colab
+from grader.authoring.standalone import write_standalone
+from grader.cli import main
+from grader.errors import UserError
+from tests.support import ROOT, answer_cells, commit_all, copy_of_project, read_notebook, role, run
+
+MASTER = "solutions/01_ragged_batches.md"
+
+
+@pytest.fixture
+def clone(tmp_path, monkeypatch):
+    monkeypatch.chdir(copy_of_project(tmp_path))
+    return tmp_path
+
+
+def edit(path, old, new):
+    text = path.read_text(encoding="utf-8")
+    assert old in text
+    path.write_text(text.replace(old, new, 1), encoding="utf-8")
+
+
+def test_generated_files_match_their_sources():
+    assert build.drifted(ROOT) == []
+
+
+def test_a_changed_master_is_drift_until_it_is_built(clone, capsys):
+    edit(clone / MASTER, "A warm-up.", "To begin.")
+    assert main(["build", "--check", "01"]) == 1
+    assert capsys.readouterr().out.count("differs from its source") == 2
+    assert main(["build", "01"]) == main(["build", "--check", "01"]) == 0
+    assert "Passed" in (clone / MASTER).with_suffix(".ipynb").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        (' demo="the-file"', "", "a code cell needs"),
+        ('demo="the-file"', 'demo="first-picture"', "more than one cell"),
+        ('starter="01.2"', 'demo="stray"', "has no starter"),
+        ('solution="01.2"', 'demo="stray"', "its checks declare"),
+        ("# 01 · ", "# ", "must begin with"),
+    ],
+)
+def test_a_malformed_master_is_refused_with_its_cause(clone, old, new, cause):
+    edit(clone / MASTER, old, new)
+    with pytest.raises(UserError, match=cause):
+        list(build.build(clone, ["01"]))
+
+
+def test_starter_survives_being_commented_out():
+    starter = 'def f(x):\n    # why\n\n    return "\\1 #"'
+    cell = answers.join("# Exercise", starter, "f = abs")
+    assert answers.as_starter(cell) == f"# Exercise\n{starter}"
+    assert answers.as_solved(cell) == "# Exercise\nf = abs"
+
+
+def test_badges_come_from_the_remote_and_go_again(clone):
+    main(["badges", "--off"])
+    commit_all(clone)
+    assert "colab.research" not in (clone / "README.md").read_text(encoding="utf-8")
+    run("git", "remote", "add", "origin", "git@github.com:test-owner/test-fork.git", cwd=clone)
+
+    assert main(["badges", "--ref", "v1"]) == main(["build", "--check"]) == 0
+
+    for lesson in course.lessons():
+        link = f"github/test-owner/test-fork/blob/v1/notebooks/{lesson.path.name})"
+        notebook = (clone / "notebooks" / lesson.path.name).read_text(encoding="utf-8")
+        assert link in notebook and link in (clone / "README.md").read_text(encoding="utf-8")
+        assert "git+https://github.com/test-owner/test-fork@v1" in notebook
+    assert main(["badges", "--off"]) == 0
+    assert run("git", "status", "--porcelain", cwd=clone).stdout == ""
+
+
+@pytest.mark.parametrize(
+    "url",
+    ["https://github.com/a/b.c", "https://x:secret@github.com/a/b.c.git", "github.com/a/b.c/"],
+)
+def test_each_spelling_of_an_address_is_read(tmp_path, url):
+    assert colab.choose_address(tmp_path, url, "main") == colab.Address("a/b.c", "main")
+
+
+@pytest.mark.parametrize(
+    ("url", "ref"), [(None, None), ("https://example.org/a/b", None), ("github.com/a/b", 'x"; y')]
+)
+def test_no_address_is_made_up(tmp_path, url, ref):
+    with pytest.raises(UserError):
+        colab.choose_address(tmp_path, url, ref)
+
+
+def test_standalone_notebooks_hold_the_checks_and_no_solution(tmp_path):
+    for path in write_standalone(tmp_path):
+        cells = read_notebook(path)["cells"]
+        install = next(cell["source"] for cell in cells if role(cell) == "install")
+        payload = base64.b64decode(re.search(r'b64decode\("(.+?)"', install)[1])
+        with zipfile.ZipFile(io.BytesIO(payload)) as archive:
+            assert "grader/checks/session.py" in archive.namelist()
+            carried = json.loads(archive.read(f"grader/notebooks/{path.name}"))["cells"]
+            assert not any(
+                answers.BEGIN_SOLUTION.encode() in archive.read(n) for n in archive.namelist()
+            )
+        starters = [answers.as_starter(cell) for cell in answer_cells(path.stem).values()]
+        for notebook in (cells, carried):
+            given = ["".join(c["source"]) for c in notebook if role(c) in ("answer", "written")]
+            assert given == starters
+
+
+def test_standalone_never_overwrites_work(tmp_path):
+    first = write_standalone(tmp_path)[0]
+    write_standalone(tmp_path)
+    first.write_text("my answers", encoding="utf-8")
+    with pytest.raises(UserError, match="may hold someone's work"):
+        write_standalone(tmp_path)
+    assert first.read_text(encoding="utf-8") == "my answers"
