@@ -5,6 +5,7 @@ from typing import Any
 
 # Loaded on first use, so that `grader.kit.hub` can be used without torch.
 _HOMES = {
+    "cases": ("case", "clean_topics", "messy_topics"),
     "corpus": ("TOPICS", "TAGS", "messages", "texts"),
     "data": ("dataset", "scratch_cache", "scratch_folder", "write_csv"),
     "devices": ("second_device", "device_note"),

@@ -11,6 +11,7 @@ BERT = "google-bert/bert-base-uncased"
 T5 = "google-t5/t5-small"
 DISTILGPT2 = "distilbert/distilgpt2"
 DISTILBERT = "distilbert/distilbert-base-uncased"
+BERT_TINY = "google/bert_uncased_L-2_H-128_A-2"  # shares BERT's tokenizer
 
 _TOKENIZER = ("config.json", "tokenizer_config.json", "tokenizer.json")
 REQUIRED: dict[str, tuple[str, ...]] = {
@@ -18,6 +19,7 @@ REQUIRED: dict[str, tuple[str, ...]] = {
     BERT: _TOKENIZER,
     T5: _TOKENIZER,
     DISTILGPT2: (*_TOKENIZER, "generation_config.json", "model.safetensors"),
+    BERT_TINY: ("config.json", "model.safetensors"),
     DISTILBERT: (*_TOKENIZER, "model.safetensors"),
 }
 
