@@ -8,6 +8,7 @@ from pathlib import Path
 from grader import __version__
 from grader.course import PACKAGE
 from grader.errors import UserError, require
+from grader.grading import command as grading
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -49,13 +50,8 @@ def _parser() -> argparse.ArgumentParser:
 
     command("doctor", _doctor, "report versions, device and models, and fetch what is missing")
 
-    try:
-        from grader.grading import command as grading
-    except ImportError:  # TEMPORARY
-        pass
-    else:
-        grading.add_arguments(command("grade", grading.run, "grade a class's hand-ins"))
-        grading.register(commands)
+    grading.add_arguments(command("grade", grading.run, "grade a class's hand-ins"))
+    grading.register(commands)
 
     stock = command("nbgrader-course", _nbgrader_course, "set up a course for stock nbgrader")
     stock.add_argument("dir", type=Path, metavar="DIR", help="a new or empty folder")
@@ -90,7 +86,7 @@ def _checkout() -> Path:
 
 def _lab(args: argparse.Namespace) -> int:
     require("jupyterlab", extra="lab")
-    from grader.lab import open_lab
+    from grader.lab.launch import open_lab
 
     return open_lab(args.dir, port=args.port, browser=not args.no_browser)
 

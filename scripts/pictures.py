@@ -1,5 +1,6 @@
 """Take the README's pictures from the real product, in JupyterLab: `make pictures`."""
 
+import os
 import tempfile
 from pathlib import Path
 
@@ -21,10 +22,11 @@ grader.diagnose(rows, collator, kit.tiny_gpt2())"""
 
 
 def main() -> None:
+    os.environ["BATCH_CLINIC_SEED"] = "0"
     OUT.mkdir(exist_ok=True)
     with (
         tempfile.TemporaryDirectory() as folder,
-        jupyterlab(Path(folder), width=1400, scale=1.5) as lab,
+        jupyterlab(Path(folder), width=1500, scale=1.5) as lab,
     ):
         lab.run("grader.start")
         lab.type_over("# Exercise 01.5", TEMPTING_FIX)

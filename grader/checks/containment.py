@@ -33,7 +33,7 @@ def captured_output() -> Iterator[Transcript]:
         stack.enter_context(redirect_stdout(transcript))
         stack.enter_context(redirect_stderr(transcript))
         stack.enter_context(warnings.catch_warnings())
-        warnings.showwarning = lambda message, category, *_: print(  # type: ignore[assignment,misc]
+        warnings.showwarning = lambda message, category, *_: print(
             f"{category.__name__}: {message}", file=transcript
         )
         yield transcript

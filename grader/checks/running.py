@@ -10,7 +10,7 @@ from typing import Any
 from grader import course
 from grader.checks import registry
 from grader.checks.containment import captured_output, seeded
-from grader.checks.result import Result
+from grader.checks.result import Result, Status
 from grader.checks.trial import Mistake, Skip, Trial
 from grader.display.exception import explain
 from grader.display.style import Picture, facts, folded, paragraph
@@ -79,8 +79,8 @@ def _failure(exercise: registry.Exercise, mistake: Mistake, *, untouched: bool) 
         headline = f"This is still the starter code. {headline}"
         hint = f"Edit the cell above, run it, then run this cell again. {hint}"
     details.append(paragraph(hint, muted=True))
-    status = "untried" if untouched else "failed"
-    return Result(exercise.id, exercise.title, status, mistake.slug, headline, tuple(details))  # type: ignore[arg-type]
+    status: Status = "untried" if untouched else "failed"
+    return Result(exercise.id, exercise.title, status, mistake.slug, headline, tuple(details))
 
 
 def _is_starter(answer: Any, exercise_id: str) -> bool:

@@ -25,9 +25,13 @@ def dataset(count: int, seed: int = 0, columns: Iterable[str] = ("text", "label"
 def scratch_folder() -> Path:
     """A new empty folder, removed when this process ends."""
     folder = tempfile.mkdtemp(prefix="batch-clinic-")
-    owner = os.getpid()
-    atexit.register(lambda: os.getpid() == owner and shutil.rmtree(folder, ignore_errors=True))
+    atexit.register(_remove, folder, os.getpid())
     return Path(folder)
+
+
+def _remove(folder: str, owner: int) -> None:
+    if os.getpid() == owner:  # a forked worker inherits its parent's exit handlers
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def write_csv(columns: Mapping[str, Iterable[Any]], *, delimiter: str = ",") -> str:

@@ -4,7 +4,7 @@ import pytest
 
 from grader import course, doctor
 from grader.errors import UserError
-from grader.lab import copy_missing_lessons
+from grader.lab.launch import copy_missing_lessons
 from tests.support import ROOT, run
 
 

@@ -244,13 +244,15 @@ def _nothing_behind(trial: Trial) -> None:
 )
 def _pad_the_labels(trial: Trial) -> None:
     tokenizer = kit.gpt2_tokenizer(pad=True)
-    for texts in (_texts(trial, 5), kit.texts(4, trial.seed())):
+    short = sorted(kit.texts(16, trial.seed()), key=len)[:7:2]  # these fit in one picture
+    trial.rng.shuffle(short)
+    for texts in (short, _texts(trial, 5)):
         encoded = tokenizer(texts)
         ids = encoded["input_ids"]
         batch = _collated_with_labels(trial, _rows(encoded), tokenizer)
         expect.padded_epoch([batch], ids, tokenizer, len(texts))
         expect.padded_labels(batch, ids, tokenizer)
-    trial.picture = draw(batch, tokenizer, title="Your batch")
+        trial.picture = trial.picture or draw(batch, tokenizer, title="Your batch")
 
 
 def _collated_with_labels(trial: Trial, rows: list[Any], tokenizer: Any) -> Any:

@@ -8,6 +8,9 @@ from pathlib import Path
 from grader import course
 from grader.errors import UserError
 
+HERE = Path(__file__).parent
+HEAD_START = HERE / "head_start.py"
+
 
 def copy_missing_lessons(folder: Path) -> list[Path]:
     if folder.exists() and not folder.is_dir():
@@ -29,6 +32,9 @@ def open_lab(folder: Path, *, port: int | None, browser: bool) -> int:
     copied = copy_missing_lessons(folder)
     print(f"Your lessons are in {folder.resolve()} ({len(copied)} new). Ctrl-C stops JupyterLab.")
     command = [sys.executable, "-m", "jupyterlab", f"--ServerApp.root_dir={folder.resolve()}"]
+    # No pop-ups, and line numbers, which the checks' feedback refers to.
+    command.append(f"--LabApp.app_settings_dir={HERE}")
+    os.environ.setdefault("PYTHONSTARTUP", str(HEAD_START))
     first = course.lessons()[0].path.name
     if folder / first in copied:  # later, JupyterLab reopens whatever was open
         command.append(f"--LabApp.default_url=/lab/tree/{first}")
