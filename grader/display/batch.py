@@ -53,7 +53,7 @@ def draw(
         for name, about in fields.items()
     ]
     text += [f"{name}: {about}" for name, about in fields.items()]
-    grids = lay_out(columns, tokenizer, set(mark), label_names)
+    grids = lay_out(columns, tokenizer, {(row, at) for row, at in mark}, label_names)
     for grid in grids:
         html.append(_grid_html(grid, named=len(grids) > 1))
         text.append(_grid_text(grid))
