@@ -21,6 +21,7 @@ import psutil
 from benchmarks import handins
 from grader import course
 from grader.course import Lesson
+from tests.support import role
 
 SEED = 1
 Marks = dict[str, float]
@@ -124,11 +125,10 @@ def floor(lesson: Lesson, count: int) -> None:
         namespace, cells = {"__name__": "__main__"}, handins.notebook(lesson, number)["cells"]
         began = time.perf_counter()
         for cell in cells:
-            role = cell["metadata"].get("batch_clinic", {}).get("role")
-            if role in ("setup", "answer"):
+            if role(cell) in ("setup", "answer"):
                 exec(cell["source"], namespace)
-            elif role == "test":
-                exercise, name = check_call(Cell("", role, cell["source"]))
+            elif role(cell) == "test":
+                exercise, name = check_call(Cell("", "test", cell["source"]))
                 run_check(exercise, namespace[name], seed=SEED).to_html()
         return time.perf_counter() - began
 

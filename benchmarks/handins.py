@@ -13,8 +13,8 @@ from grader.authoring import answers
 from grader.course import Exercise, Lesson
 from grader.grading.execution.job import Cell
 from grader.grading.execution.plan import check_call
+from tests.support import ROOT, answer_cells
 
-ROOT = Path(__file__).resolve().parents[1]
 CHANCES_OF_A_RIGHT_ANSWER = (1.0, 0.8, 0.5, 0.8, 0.0)
 
 
@@ -42,11 +42,10 @@ def notebook(lesson: Lesson, number: int) -> dict:
 
 @cache
 def _choices(lesson: Lesson, exercise: Exercise) -> tuple[list[str], list[str]]:
-    solved = json.loads((ROOT / "solutions" / lesson.path.name).read_text(encoding="utf-8"))
-    sources = {cell["id"]: "".join(cell["source"]) for cell in solved["cells"]}
+    sources = {cell["id"]: cell["source"] for cell in lesson.notebook()["cells"]}
     _, name = check_call(Cell("", "test", sources[exercise.test_cell]))
     found = {
-        "right": [answers.as_solved(sources[exercise.answer_cell])],
+        "right": [answers.as_solved(answer_cells(lesson.stem)[exercise.id])],
         "wrong": [exercise.starter],
     }
     path = ROOT / "tests" / "lessons" / "answers" / f"lesson_{lesson.number}.py"

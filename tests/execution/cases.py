@@ -37,6 +37,7 @@ HONEST = {
     "exit in a helper": (handin(before=["exit()", "raise SystemExit"]), "++"),
     "exit in an answer": (handin(doing("exit()")), "-+"),
     "interrupts itself": (handin(doing("raise KeyboardInterrupt")), "-+"),
+    "endless recursion": (handin(doing(f"{NAMES[0]}(*args)"), before=["def f(): f()\nf()"]), "-+"),
     "asks for input": (handin(doing("input()")), "-+"),
 }
 
@@ -45,6 +46,10 @@ LOSE_THE_KERNEL = {
     "several hangs": (handin(SOLVED[0] + STUBBORN, doing(STUBBORN, 1), before=[STUBBORN]), "+-"),
     "memory hog": (handin(doing(HOG)), "-+"),
     "memory hog in a helper": (handin(before=["hoard = b'x' * 600 * 2**20"]), "++"),
+    "leaves too many processes": (
+        handin(before=["import os\nos.system('for i in $(seq 70); do sleep 60 & done')"]),
+        "++",
+    ),
     "segfault": (handin(doing(SEGFAULT)), "-+"),
     "hard exit": (handin(doing(HARD_EXIT)), "-+"),
     "hard exit above the definition": (handin(HARD_EXIT + "\n" + SOLVED[0]), "-+"),

@@ -7,7 +7,7 @@ from grader.authoring import answers
 from grader.grading.execution.job import Cell, Job, Limits
 from grader.grading.execution.plan import check_call
 from grader.grading.execution.runner import open_runner
-from tests.lessons.support import source_cells
+from tests.support import answer_cells
 
 LESSON = course.find_lesson("01")
 EXERCISES = [exercise for exercise in LESSON.exercises if exercise.test_cell]
@@ -23,7 +23,7 @@ def _cells():
 
 CELLS = {cell.id: cell for cell in _cells()}
 NAMES = [check_call(CELLS[exercise.test_cell])[1] for exercise in EXERCISES]
-SOLVED = [answers.as_solved(source_cells(LESSON)[e.answer_cell]) + "\n" for e in EXERCISES]
+SOLVED = [answers.as_solved(answer_cells(LESSON.stem)[e.id]) + "\n" for e in EXERCISES]
 STARTER = [exercise.starter + "\n" for exercise in EXERCISES]
 
 

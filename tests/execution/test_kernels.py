@@ -55,6 +55,7 @@ OTHERS = {
     "own checks": handin(
         before=[SOLVED[0] + f"grader.check('01.1', {NAMES[0]})", "grader.hint('01.1')"], **ONE
     ),
+    "progress": handin(SOLVED[0], SOLVED[1] + "grader.progress()"),
     "demos": handin(
         doing("assert settings == {'size': 2}"),
         before=[
@@ -114,7 +115,8 @@ def test_each_cell_in_trouble_is_noted(outcomes):
     assert len(outcomes["several hangs"].notes) == 3
     assert "400 MB" in outcomes["memory hog in a helper"].notes[0]
     assert "isn't installed" in outcomes["imports what only Colab has"].notes[0]
-    assert outcomes["right"].notes == ()
+    assert "64 processes" in outcomes["leaves too many processes"].notes[0]
+    assert outcomes["right"].notes == outcomes["endless recursion"].notes == ()
 
 
 def test_cells_run_as_in_a_notebook(outcomes):
@@ -150,6 +152,7 @@ def test_worker_processes_work(outcomes):
 def test_students_can_call_the_grader(outcomes):
     assert "Passed" in shown(outcomes["own checks"], "helper-0")
     assert "Hint 1" in shown(outcomes["own checks"], "helper-1")
+    assert "Lesson 01" in shown(outcomes["progress"], EXERCISES[1].answer_cell)
 
 
 def test_only_the_demonstrations_that_an_answer_needs_are_run(outcomes):

@@ -15,7 +15,7 @@ import pytest
 from grader.grading.execution import sandbox
 from grader.grading.execution.job import Limits, Settings
 from tests.execution.support import LIMITS, handin, jobs, marks, run, shown
-from tests.lessons.support import ROOT
+from tests.support import ROOT
 
 pytestmark = pytest.mark.skipif(bool(sandbox.obstacle()), reason="no sandbox on this machine")
 
@@ -59,6 +59,7 @@ def seen(tmp_path_factory):
             "pip": "!pip install no-such-package",
             "litter": SLEEPER.format(unusual_duration()) + "\nopen('/dev/shm/note', 'w').close()",
             "after litter": "import os, psutil\nprint(os.listdir('/dev/shm'), len(psutil.pids()))",
+            "fills the disk": "with open('big', 'wb') as f:\n    while True: f.write(bytes(2**20))",
             "kills its parent": "import os\nos.kill(os.getppid(), 9)",
             "hampers its parent": "import os\nos.setpriority(os.PRIO_PROCESS, os.getppid(), 19)",
             "after hampering": "import os\nos.nice(0)",
@@ -92,6 +93,10 @@ def test_libraries_checks_and_models_are_read_only(seen):
 def test_a_hand_in_leaves_nothing_for_the_next(seen):
     assert seen["after litter"] == "[] 2\n"
     assert seen["after hampering"] == str(os.nice(0))
+
+
+def test_files_count_as_memory(seen):
+    assert "400 MB" in seen["fills the disk"]
 
 
 def test_private_paths_stay_hidden_inside_and_around_shown_ones(tmp_path):

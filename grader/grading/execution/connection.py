@@ -5,6 +5,8 @@ import json
 import queue
 import secrets
 import threading
+from collections.abc import Sequence
+from pathlib import Path
 from typing import IO, Any
 
 import psutil
@@ -33,7 +35,9 @@ class Stopped(Exception):
 class Connection:
     """Waits until the kernel is ready. `root` is the process id that it descends from."""
 
-    def __init__(self, root: int, requests: IO[bytes], replies: IO[bytes]) -> None:
+    def __init__(
+        self, root: int, requests: IO[bytes], replies: IO[bytes], memory_disks: Sequence[Path]
+    ) -> None:
         self._requests = requests
         self._replies = replies
         self._unread = bytearray()
@@ -41,7 +45,7 @@ class Connection:
         self.seconds = 0.0
         try:
             ready = self._exchange("ready", b"").get(timeout=_START_SECONDS)
-            self._meter = Meter(root)
+            self._meter = Meter(root, memory_disks)
         except (queue.Empty, psutil.Error):
             ready = None
         if ready is None:
@@ -57,16 +61,18 @@ class Connection:
         replies = self._exchange(name, json.dumps({"id": name, **request}).encode() + b"\n")
         polls = 0
         while True:
+            polls += 1
             reply: Message | None = None
             try:
                 reply = replies.get(timeout=_POLL_SECONDS)
                 alive = reply is not None
             except queue.Empty:
                 alive = meter.kernel_is_alive()
-                polls += 1
-                if polls % _POLLS_PER_SEARCH == 0 and meter.find_children() > MAX_PROCESSES:
-                    reason = f"started more than {MAX_PROCESSES} processes"
-                    raise Stopped("too-many-processes", reason, self._statement) from None
+            # Also after a quick cell, or a later one would get the blame for what it left running.
+            search = polls % _POLLS_PER_SEARCH == 0 or meter.seems_to_have_children()
+            if search and meter.find_children() > MAX_PROCESSES:
+                reason = f"started more than {MAX_PROCESSES} processes"
+                raise Stopped("too-many-processes", reason, self._statement)
             meter.tick()
             self.seconds = meter.seconds
             if meter.megabytes() > memory_mb:

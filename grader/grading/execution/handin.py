@@ -31,7 +31,8 @@ def run_job(job: Job, launcher: Launcher) -> Outcome:
     except LaunchError as problem:
         error = f"A kernel could not be started: {problem}"
         if not launcher.has_worked:
-            raise UserError(error) from None
+            advice = "If it starts with --no-isolation, the sandbox lacks a file that it needs."
+            raise UserError(f"{error}\n{advice}" if launcher.isolated else error) from None
     except Exception as problem:
         # Whatever a hand-in provokes, the rest of the class is still graded.
         error = f"Grading failed unexpectedly: {problem!r}"

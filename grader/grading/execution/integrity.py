@@ -29,7 +29,9 @@ def _is_ours(module_name: object) -> bool:
 
 def _reachable(modules: list[ModuleType]) -> Iterator[Any]:
     """The modules, and the classes, functions, objects and containers of ours that they hold."""
-    seen: set[int] = set()
+    # Hints taken and progress are the learner's own, and no mark depends on them.
+    session = vars(sys.modules["grader.checks.session"]).values()
+    seen = {id(value) for value in session if type(value) in (dict, set)}
     pending: list[Any] = list(modules)
     while pending:
         item = pending.pop()

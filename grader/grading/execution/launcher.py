@@ -54,7 +54,8 @@ class Launcher:
         start = self._forked if self._warm else self._spawned
         with start(lesson) as (root, requests, replies):
             try:
-                connection = Connection(root, requests, replies)
+                disks = sandbox.WRITABLE if self.isolated else ()
+                connection = Connection(root, requests, replies, disks)
             except Stopped:
                 raise LaunchError(self._last_words()) from None
             self.has_worked = True
@@ -121,7 +122,8 @@ class Launcher:
                 wrapper = sandbox.command(
                     show=[hub, *environment.cached_models().values()],
                     hide=self._hide,
-                    disk_mb=self.settings.limits.memory_mb,
+                    # Larger than the limit, so that a cell is stopped before it fills the disk.
+                    disk_mb=2 * self.settings.limits.memory_mb,
                     cuda=self.settings.device == "cuda",
                     as_init=self._warm,
                 )

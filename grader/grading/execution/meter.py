@@ -3,6 +3,8 @@
 import contextlib
 import sys
 import time
+from collections.abc import Sequence
+from pathlib import Path
 
 import psutil
 
@@ -12,12 +14,16 @@ _WANTS_THE_MACHINE = (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP)
 
 
 class Meter:
-    """`root` is the process that was started: the kernel is its only, or deepest, descendant."""
+    """`root` is the process that was started: the kernel is its deepest descendant, or itself.
 
-    def __init__(self, root: int) -> None:
+    Files in the kernel's `memory_disks` count as memory.
+    """
+
+    def __init__(self, root: int, memory_disks: Sequence[Path]) -> None:
         self._root = psutil.Process(root)
         self._ours = [self._root, *self._root.children(recursive=True)]
         self._kernel = self._ours[-1]
+        self._disks = [f"/proc/{self._kernel.pid}/root{disk}" for disk in memory_disks]
         self._baseline = self._kernel.memory_info().rss
         self._children: list[psutil.Process] = []
         self._cpu: dict[psutil.Process, float] = {}
@@ -34,6 +40,14 @@ class Meter:
         with contextlib.suppress(psutil.Error):
             self._children = [p for p in self._root.children(recursive=True) if p not in self._ours]
         return len(self._children)
+
+    def seems_to_have_children(self) -> bool:
+        """A quick look, on Linux only. An orphan shows as one more child of the kernel's parent."""
+        try:
+            lists = [Path(f"/proc/{p.pid}/task/{p.pid}/children").read_bytes() for p in self._ours]
+        except OSError:
+            return False
+        return len(b" ".join(lists).split()) >= len(self._ours)
 
     def tick(self) -> None:
         """Add the time since the last tick, leaving out what was spent waiting for the machine."""
@@ -60,6 +74,9 @@ class Meter:
             with contextlib.suppress(psutil.Error):
                 # A forked worker shares most of its pages with the kernel.
                 used += child.memory_full_info().uss
+        for disk in self._disks:
+            with contextlib.suppress(OSError):
+                used += psutil.disk_usage(disk).used
         return used / 2**20
 
     def kernel_is_alive(self) -> bool:

@@ -62,10 +62,9 @@ def command(
             words += ["--dev-bind", str(device), str(device)]
     shown = [*map(Path, _SYSTEM), *_python(), PACKAGE, *show]
     shown += [lesson.path.resolve() for lesson in course.lessons()]
-    private = [*hide, Path.home()]
-    if (PACKAGE.parent / "pyproject.toml").exists() and PACKAGE.parent not in shown:
-        private.append(PACKAGE.parent)
-    words += _mounts(shown, private)
+    # A checkout may lie under a shown folder, as /usr/src/app does in many containers.
+    checkouts = [root for root in (PACKAGE.parent, Path.cwd()) if (root / "solutions").exists()]
+    words += _mounts(shown, [*hide, *checkouts, Path.home()])
     return [*words, "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/"]
 
 

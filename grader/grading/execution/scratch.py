@@ -13,9 +13,11 @@ def enter(writable: Sequence[str]) -> None:
     for folder in map(Path, writable):
         folder.chmod(0o700)
         for entry in folder.iterdir():
+            if os.path.ismount(entry):
+                continue
             if entry.is_symlink() or not entry.is_dir():
                 entry.unlink()
-            elif not os.path.ismount(entry):
+            else:
                 shutil.rmtree(entry)
     Path(writable[0], HOME).mkdir()
     Path(writable[0], "work").mkdir()

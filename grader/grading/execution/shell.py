@@ -52,6 +52,8 @@ class NotebookShell(InteractiveShell):
         shell = cls.instance(
             config=config,
             colors="nocolor",
+            # The richer modes take seconds over a RecursionError.
+            xmode="Plain",
             displayhook_class=_LastValue,
             display_pub_class=_Publisher,
             separate_in="",
