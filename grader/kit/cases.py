@@ -138,7 +138,7 @@ def _tags(seed: int) -> Case:
         row["tags"].insert(1, numbering["label2id"]["O"])
     one_tag = {"tags": [numbering["label2id"]["O"]]}
     rows = _with_unusable(sound, rng, *([one_tag] if kind else []))
-    for row in rows if kind != 1 else ():
+    for row in rows if kind else ():
         row["tags"] = [numbering["id2label"][tag] for tag in row["tags"]]
     sizes = {"vocab_size": len(tokenizer), "max_position_embeddings": rng.randrange(32, 56)}
     model = tiny_bert("tagging", seed=seed, **sizes, **numbering)

@@ -1,0 +1,237 @@
+import torch
+from datasets import Dataset
+from transformers import (
+    DataCollatorForLanguageModeling,
+    DataCollatorForSeq2Seq,
+    DataCollatorForTokenClassification,
+    DataCollatorWithPadding,
+)
+
+from tests.lessons.answers import right, wrong
+
+STARTERS = {
+    "09.1": "raised-ValueError",
+    "09.2": "sequence-too-long",
+    "09.3": "sequence-too-long",
+    "09.4": "not-floats",
+}
+
+
+def _topics(table, tokenizer, model, *, limit=None, numbers=None, usable=str.strip):
+    limit, numbers = limit or model.config.max_position_embeddings, numbers or model.config.label2id
+    return [
+        {
+            **tokenizer(row["text"], truncation=True, max_length=limit),
+            "label": numbers[row["topic"].lower().strip()],
+        }
+        for row in table
+        if row["topic"] and row["text"] and usable(row["text"])
+    ]
+
+
+@right("09.1")
+def list_of_rows(table, tokenizer, model, **options):
+    return _topics(table, tokenizer, model, **options), DataCollatorWithPadding(tokenizer)
+
+
+@right("09.1")
+def torch_format(table, tokenizer, model):
+    rows = Dataset.from_list(_topics(table, tokenizer, model)).rename_column("label", "labels")
+    return rows.with_format("torch"), lambda some: tokenizer.pad(some, return_tensors="pt")
+
+
+@wrong("09.1", "wrong-class-numbers")
+def alphabetical(table, tokenizer, model):
+    numbers = {name: number for number, name in enumerate(sorted(model.config.label2id))}
+    return list_of_rows(table, tokenizer, model, numbers=numbers)
+
+
+@wrong("09.1", "sequence-too-long")
+def tokenizers_limit(table, tokenizer, model):
+    return list_of_rows(table, tokenizer, model, limit=512)
+
+
+@wrong("09.1", "rows-truncated")
+def everything_cut(table, tokenizer, model):
+    return list_of_rows(table, tokenizer, model, limit=16)
+
+
+@wrong("09.1", "unusable-row-kept")
+def blank_text_kept(table, tokenizer, model):
+    return list_of_rows(table, tokenizer, model, usable=len)
+
+
+@wrong("09.1", "rows-dropped")
+def mistyped_topics_dropped(table, tokenizer, model):
+    known = [row for row in table if row["topic"] in model.config.label2id]
+    return list_of_rows(known, tokenizer, model)
+
+
+@wrong("09.1", "string-column")
+def other_columns_kept(table, tokenizer, model):
+    rows, collator = list_of_rows(table, tokenizer, model)
+    return [{**row, "desk": "web"} for row in rows], collator
+
+
+def _replies(table, tokenizer, model, *, strip=True, keep_end=True):
+    limit, eos, rows = model.config.n_positions, tokenizer.eos_token, []
+    for row in table:
+        if row["reply"] is not None:
+            text = row["prompt"] + (row["reply"].replace(eos, "") if strip else row["reply"]) + eos
+            ids, start = tokenizer.encode(text), len(tokenizer.encode(row["prompt"]))
+            labels = [-100] * start + ids[start:]
+            kept = slice(-limit, None) if keep_end else slice(limit)
+            rows.append({"input_ids": ids[kept], "labels": labels[kept]})
+    return rows
+
+
+@right("09.2")
+def padded_on_the_left(table, tokenizer, model, **options):
+    tokenizer.pad_token, tokenizer.padding_side = tokenizer.eos_token, "left"
+    return _replies(table, tokenizer, model, **options), DataCollatorForSeq2Seq(tokenizer)
+
+
+@right("09.2")
+def embeddings_resized(table, tokenizer, model):
+    tokenizer.add_special_tokens({"pad_token": "[PAD]"})
+    model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
+    return _replies(table, tokenizer, model), DataCollatorForSeq2Seq(tokenizer)
+
+
+@wrong("09.2", "token-id-out-of-range")
+def any_pad_token_trusted(table, tokenizer, model):
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    return _replies(table, tokenizer, model), DataCollatorForSeq2Seq(tokenizer)
+
+
+@wrong("09.2", "prompt-in-labels")
+def collator_makes_labels(table, tokenizer, model):
+    rows, _ = padded_on_the_left(table, tokenizer, model)
+    collator = DataCollatorForLanguageModeling(tokenizer, mlm=False)
+    return [{"input_ids": row["input_ids"]} for row in rows], collator
+
+
+@wrong("09.2", "double-special-tokens")
+def eos_always_added(table, tokenizer, model):
+    return padded_on_the_left(table, tokenizer, model, strip=False)
+
+
+@wrong("09.2", "eos-missing")
+def reply_cut_off(table, tokenizer, model):
+    return padded_on_the_left(table, tokenizer, model, keep_end=False)
+
+
+@wrong("09.2", "pad-in-labels")
+def labels_padded_with_eos(table, tokenizer, model):
+    rows, _ = padded_on_the_left(table, tokenizer, model)
+    return rows, DataCollatorForSeq2Seq(tokenizer, label_pad_token_id=tokenizer.eos_token_id)
+
+
+def _tags(table, tokenizer, model, *, first_only=True, numbers=None, trusting=False):
+    limit, numbers = model.config.max_position_embeddings, numbers or model.config.label2id
+    rows = []
+    for row in table:
+        if trusting or len(row["words"]) == len(row["tags"]):
+            encoded = tokenizer(
+                row["words"], is_split_into_words=True, truncation=True, max_length=limit
+            )
+            tags = {w: numbers[t] if isinstance(t, str) else t for w, t in enumerate(row["tags"])}
+            take = tags.pop if first_only else tags.get
+            rows.append({**encoded, "labels": [take(word, -100) for word in encoded.word_ids()]})
+    return rows
+
+
+@right("09.3")
+def each_tag_used_once(table, tokenizer, model, **options):
+    return _tags(table, tokenizer, model, **options), DataCollatorForTokenClassification(tokenizer)
+
+
+@right("09.3")
+def another_collator(table, tokenizer, model):
+    return Dataset.from_list(_tags(table, tokenizer, model)), DataCollatorForSeq2Seq(tokenizer)
+
+
+@wrong("09.3", "labels-misaligned")
+def every_token_tagged(table, tokenizer, model):
+    return each_tag_used_once(table, tokenizer, model, first_only=False)
+
+
+@wrong("09.3", "wrong-tag")
+def own_numbering(table, tokenizer, model):
+    numbers = {name: number for number, name in enumerate(sorted(model.config.label2id))}
+    return each_tag_used_once(table, tokenizer, model, numbers=numbers)
+
+
+@wrong("09.3", "unusable-row-kept")
+def missing_tags_ignored(table, tokenizer, model):
+    return each_tag_used_once(table, tokenizer, model, trusting=True)
+
+
+@wrong("09.3", "ragged-labels")
+def collator_unchanged(table, tokenizer, model):
+    return _tags(table, tokenizer, model), DataCollatorWithPadding(tokenizer)
+
+
+def _loop(model, batch, optimizer, steps, *, thaw=True, clear="before", reset=True):
+    labels = batch.get("labels", batch.get("label")).to(torch.int64)
+    if reset:
+        model.config.problem_type = "single_label_classification"
+    if thaw:
+        for weight in model.parameters():
+            weight.requires_grad = True
+    losses = []
+    for _ in range(steps):
+        loss = model.train()(batch["input_ids"], batch["attention_mask"], labels=labels).loss
+        if clear == "before":
+            model.zero_grad()
+        loss.backward()
+        optimizer.step()
+        if clear == "after":
+            model.zero_grad()
+        losses.append(loss.item())
+    return losses
+
+
+@right("09.4")
+def cleared_at_the_start_too(model, batch, optimizer, steps):
+    optimizer.zero_grad()
+    return _loop(model, batch, optimizer, steps, clear="after")
+
+
+@right("09.4")
+def own_loss(model, batch, optimizer, steps):
+    inputs = {name: value for name, value in batch.items() if not name.startswith("label")}
+    (labels,) = (value.long() for name, value in batch.items() if name not in inputs)
+
+    def closure():
+        model.requires_grad_().zero_grad()
+        loss = torch.nn.functional.cross_entropy(model(**inputs).logits, labels)
+        loss.backward()
+        return loss.item()
+
+    return [optimizer.step(closure) for _ in range(steps)]
+
+
+@wrong("09.4", "frozen-weights")
+def left_frozen(model, batch, optimizer, steps):
+    return _loop(model, batch, optimizer, steps, thaw=False)
+
+
+@wrong("09.4", "stale-gradients")
+def never_cleared(model, batch, optimizer, steps):
+    return _loop(model, batch, optimizer, steps, clear="never")
+
+
+@wrong("09.4", "stale-gradients")
+def cleared_too_late(model, batch, optimizer, steps):
+    return _loop(model, batch, optimizer, steps, clear="after")
+
+
+@wrong("09.4", "label-dtype")
+def config_left_changed(model, batch, optimizer, steps):
+    return _loop(model, batch, optimizer, steps, reset=False)
+
+
+@wrong("09.4", "no-step")
+def made_up_curve(model, batch, optimizer, steps):
+    return [1.39 / (step + 1) for step in range(steps)]
