@@ -187,6 +187,11 @@ def helpers_on_the_global_device(hidden, lengths):
     return _average(hidden, lengths, kit.second_device())
 
 
+@wrong("03.3", "device-hard-coded")
+def helpers_on_cuda(hidden, lengths):
+    return _average(hidden, lengths, "cuda")
+
+
 @wrong("03.3", "gradient-lost")
 def detached(hidden, lengths):
     return helpers_moved(hidden.detach(), lengths)

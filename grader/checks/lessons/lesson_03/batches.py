@@ -1,5 +1,6 @@
 """The exercise on workers and pinned memory, which only CUDA can judge."""
 
+import gc
 from collections.abc import Mapping
 from typing import Any
 
@@ -48,6 +49,7 @@ def _workers_and_pinning(trial: Trial) -> None:
     if device.type != "cuda":
         raise Skip("no GPU")
     torch.zeros(1, device=device)  # start CUDA before any worker, as a model would have
+    gc.collect()  # or a forked worker may be the one to free old CUDA objects, and abort
     judge_loader(trial)
 
 

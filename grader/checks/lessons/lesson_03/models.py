@@ -1,5 +1,6 @@
 """Exercises in which a model has to stay on its device, or go there whole."""
 
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -83,7 +84,6 @@ def _move_last(trial: Trial) -> None:
     tokenizer, model = kit.bert_tokenizer(), _classifier(trial)
     size = trial.rng.choice([3, 4])
     table = kit.dataset(size + 2, trial.seed()).to_dict()
-    table["text"][0] += f" {max(table['text'], key=len)}"  # so that the first batch has padding
     dataset = Dataset.from_dict({**tokenizer(table["text"]), "label": table["label"]})
     labels = torch.tensor(table["label"]).split(size)
     with torch.no_grad():
@@ -91,14 +91,9 @@ def _move_last(trial: Trial) -> None:
         wanted = torch.stack([model(**batch, labels=some).loss for batch, some in pairs])
     for device in both_devices():
         watch = _Watch(model.to(device))
+        diagnosis = partial(_diagnose_last, watch, tokenizer)
         with explained({MISMATCH: HARD_CODED} if device.type == "cpu" else {}):
-            losses = trial.call(
-                model,
-                dataset,
-                tokenizer,
-                size,
-                diagnosis=lambda watch=watch: _diagnose_last(watch, tokenizer),  # type: ignore[misc]
-            )
+            losses = trial.call(model, dataset, tokenizer, size, diagnosis=diagnosis)
         watch.expect_stayed()
         _expect_floats(losses)
         for batch in watch.batches:

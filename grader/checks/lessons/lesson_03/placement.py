@@ -24,6 +24,13 @@ HARD_CODED = (
     "This time everything was handed over on the CPU, and your code sent something to another "
     "device. Take the device from what you are given, not from a global or a fixed name.",
 )
+_CUDA_BY_NAME = {
+    "not compiled with CUDA|no NVIDIA driver|No CUDA GPUs": (
+        HARD_CODED[0],
+        "Your code asks for CUDA by name, and this machine has none. Take the device from what "
+        "you are given.",
+    )
+}
 
 
 def both_devices() -> list[torch.device]:
@@ -37,7 +44,7 @@ def explained(causes: dict[str, tuple[str, str]]) -> Iterator[None]:
         try:
             yield
         except Mistake as mistake:
-            for pattern, cause in causes.items():
+            for pattern, cause in (causes | _CUDA_BY_NAME).items():
                 if mistake.error and re.search(pattern, str(mistake.error)):
                     mistake.slug, mistake.suggests = cause
                     break

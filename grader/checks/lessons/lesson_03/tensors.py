@@ -38,7 +38,7 @@ FIELD_NAMES = ("context", "extra", "meta", "source", "target", "teacher")
         "`move(value, device)`. A list or tuple: a new one likewise. Anything else: as it is.",
     ),
     why="Your function keeps each copy that `.to` returns, at any depth, and builds new containers "
-    "around them. `Trainer` prepares its batches in the same way.",
+    "around them. Hugging Face's own training loop does the same.",
 )
 def _move_anything(trial: Trial) -> None:
     second, cpu = both_devices()
@@ -98,6 +98,10 @@ def _whereabouts(leaves: dict[str, Any], device: torch.device) -> Picture:
     )
 
 
+def _without_device(value: Any) -> str:
+    return describe(value).partition(" on ")[0]
+
+
 def _expect_moved(got: dict[str, Any], before: dict[str, Any], device: torch.device) -> None:
     for path, value in before.items():
         if path not in got:
@@ -112,8 +116,8 @@ def _expect_moved(got: dict[str, Any], before: dict[str, Any], device: torch.dev
             raise Mistake(
                 "value-changed",
                 f"`{path}` is no longer the same value.",
-                seen=describe(new),
-                expected=describe(value),
+                seen=_without_device(new),
+                expected=_without_device(value),
                 suggests="Only the device should change: not the numbers, nor their type.",
             )
     tensors = [path for path, value in before.items() if torch.is_tensor(value)]
