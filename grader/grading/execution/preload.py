@@ -11,6 +11,8 @@ from types import ModuleType
 from grader import course, kit
 
 _LEARNER_PACKAGES = ("grader.checks", "grader.diagnosis", "grader.display", "grader.kit")
+# transformers imports these only when they are first named.
+_LAZY_CLASSES = ("BertModel", "GPT2Model", "T5Model", "Trainer")
 
 
 def load_course() -> None:
@@ -19,6 +21,8 @@ def load_course() -> None:
         package: ModuleType = importlib.import_module(name)
         for module in pkgutil.walk_packages(package.__path__, name + "."):
             importlib.import_module(module.name)
+    for name in _LAZY_CLASSES:
+        getattr(importlib.import_module("transformers"), name)
 
 
 def load_lesson(stem: str) -> None:
@@ -28,5 +32,10 @@ def load_lesson(stem: str) -> None:
             for statement in ast.parse("".join(cell["source"])).body:
                 if isinstance(statement, ast.Import | ast.ImportFrom):
                     exec(ast.unparse(statement), {})
-    for load in (kit.gpt2_tokenizer, kit.bert_tokenizer, kit.t5_tokenizer):
+    for load in (
+        kit.gpt2_tokenizer,
+        kit.bert_tokenizer,
+        kit.t5_tokenizer,
+        kit.small_gpt2_tokenizer,
+    ):
         load()
