@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from grader.diagnosis.findings import Evidence
 from grader.diagnosis.values import IDS, IGNORE, MASK, fields, ids_name, label_name, leaves
 
 
-@dataclass
+@dataclass(eq=False)
 class Trial:
     """One batch that was tried. Rules mend `batch` as they go, so that later ones see past a
     fault that has been reported."""
@@ -32,6 +33,10 @@ class Trial:
         self.batch = _name_parts(self.output) if self.guessed else fields(self.output)
         self.batch = {name: value for name, value in self.batch.items() if value is not None}
 
+    @cached_property
+    def cells(self) -> list[dict[str, Any]]:
+        return [fields(row) for row in self.rows]
+
     def tensor(self, name: str) -> Any:
         value = self.batch.get(name)
         return value if torch.is_tensor(value) and not value.is_meta else None
@@ -48,6 +53,15 @@ class Trial:
         if len(chosen) != len(self.numbers):
             return self.numbers if chosen.any() else []
         return [number for number, hit in zip(self.numbers, chosen, strict=True) if hit]
+
+
+def narrowed(batch: dict[str, Any], width: int, name: str = IDS) -> dict[str, Any]:
+    """The batch with `name`, and all that has its shape, cut to `width` positions."""
+    shape = batch[name].shape
+    return {
+        k: v[..., :width].contiguous() if torch.is_tensor(v) and v.shape == shape else v
+        for k, v in batch.items()
+    }
 
 
 def _name_parts(output: Any) -> dict[str, Any]:
@@ -77,10 +91,10 @@ def _could_be_a_mask(values: Any) -> bool:
     if not values.numel() or not ((values == 0) | (values == 1)).all():
         return False
     steps = values.long().diff().abs().sum(-1)
-    return bool((steps <= 1).all() and (values.sum(-1) == values.shape[-1]).any() | values[..., 0].all())
+    return bool((steps <= 1).all() and (values[..., 0].all() or values[..., -1].all()))
 
 
-@dataclass
+@dataclass(eq=False)
 class Line:
     """One row of a batch. `real` is False on padding, whatever the mask says."""
 
@@ -90,7 +104,8 @@ class Line:
     row: dict[str, Any]
     ids: np.ndarray
     mask: np.ndarray | None
-    labels: np.ndarray | None
+    # An array, or None.
+    labels: Any
     real: np.ndarray
 
     @property
@@ -105,11 +120,17 @@ class Line:
     def per_token(self) -> bool:
         return self.labels is not None and self.labels.shape == self.ids.shape
 
-    def stored(self, name: str | None) -> list[Any] | None:
-        return leaves(self.row[name]) if name in self.row and name is not None else None
+    @property
+    def wrongly_hidden(self) -> bool:
+        """Whether the mask hides the whole row, though there is text in it."""
+        return not self.real.any() and len(set(self.ids.tolist())) > 1
+
+    def stored(self, name: str | None) -> list[Any]:
+        """A column of the row as it went into the collator; empty if that isn't known."""
+        return leaves(self.row[name]) if name is not None and name in self.row else []
 
     @property
-    def stored_labels(self) -> list[Any] | None:
+    def stored_labels(self) -> list[Any]:
         return self.stored(label_name(self.row))
 
     def evidence(self, positions: Any = ()) -> Evidence:
@@ -132,7 +153,7 @@ def read_lines(trials: list[Trial], pad: int | None, ends: set[int]) -> list[Lin
             labels = None
         batch = []
         for place in range(len(ids)):
-            row = fields(trial.rows[place]) if one_each and trial.rows else {}
+            row = trial.cells[place] if one_each and trial.rows else {}
             own = None if mask is None else mask[place]
             batch.append(
                 Line(
@@ -173,6 +194,10 @@ def _find_unmasked_padding(batch: list[Line], pad: int | None, ends: set[int]) -
     own = int(pad in ends)
     if max((max(run) for run in runs), default=0) < 2 + own:
         return
+    # A token that also turns up inside the text is no padding, whatever a config says.
+    inside = sum(int((line.tokens == pad).sum()) for line in batch) - sum(map(max, runs))
+    if not own and inside > len(batch) / 4:
+        return
     for line, (left, right) in zip(batch, runs, strict=True):
         places = np.flatnonzero(line.real)
         line.real[places[: left if left > own else 0]] = False
@@ -186,6 +211,8 @@ def _mark_what_the_collator_added(batch: list[Line], ends: set[int]) -> None:
     shared = min(gaps, default=0)
     for line, ids in zip(batch, stored, strict=True):
         gap = len(line.ids) - len(ids or line.ids)
+        if IDS in line.row and not ids and len(set(line.ids.tolist())) == 1 and shared <= 0:
+            line.real[:] = False
         if ids and gap > max(shared, 0):
             if line.ids[: len(ids)].tolist() == ids and line.ids[-1] == line.ids[-(gap - shared)]:
                 ended = shared > 0 and line.ids[len(ids)] in ends

@@ -9,9 +9,12 @@ import numpy as np
 
 from grader.diagnosis.batch import Line, Trial, read_lines
 from grader.diagnosis.columns import Column
-from grader.diagnosis.findings import Finding
+from grader.diagnosis.findings import Finding, Severity, quote
 from grader.diagnosis.pipeline import Pipeline
 from grader.diagnosis.values import IGNORE, LABEL_NAMES
+
+# Labels above this are taken for token ids.
+_MAX_TAGS = 200
 
 
 @dataclass
@@ -30,6 +33,32 @@ class Case:
 
     def found(self, *causes: str) -> bool:
         return any(f.cause in causes and f.severity != "advice" for f in self.findings)
+
+    def report(self, finding: Finding, error: Exception | None = None) -> None:
+        finding.error = quote(error) if error else finding.error
+        self.findings.append(finding)
+
+    def about(
+        self,
+        cause: str,
+        lines: list[Line],
+        message: str,
+        fix: str,
+        marks: Any = (),
+        severity: Severity = "warning",
+    ) -> Finding:
+        """A finding about the labels of some lines, with the first of them drawn."""
+        rows, evidence = [line.number for line in lines], lines[0].evidence(marks)
+        return Finding(cause, message, fix, severity, self.label_column, rows, evidence=evidence)
+
+    @property
+    def pads_left(self) -> bool:
+        return getattr(self.tokenizer, "padding_side", "right") == "left"
+
+    def starts_a_word(self, token: Any) -> bool:
+        # Decoded after a copy of itself, a piece that starts a word brings a space with it.
+        twice = self.tokenizer.decode([int(token)] * 2, clean_up_tokenization_spaces=False)
+        return " " in twice.strip()
 
     @property
     def label_column(self) -> str:
@@ -80,7 +109,7 @@ class Case:
         """The share of targets that equal the token `shift` places to their right."""
         same = total = 0
         for line in self.labelled:
-            if line.per_token and line.labels is not None:
+            if line.per_token:
                 labels = line.labels[: len(line.ids) - shift]
                 counted = (labels != IGNORE) & line.real[shift:]
                 same += int((labels == line.ids[shift:])[counted].sum())
@@ -94,21 +123,23 @@ class Case:
         if not lines or not any(len(line.targets) for line in lines):
             return None
         targets = np.concatenate([line.targets for line in lines])
+        ended = (
+            np.mean([bool(self.ends.intersection(x.targets[-1:].tolist())) for x in lines]) > 0.9
+        )
+        text = targets.max() > _MAX_TAGS or (ended and self.tokenizer is not None)
         if not all(line.per_token for line in lines):
-            if all(len(line.targets) <= 1 for line in lines) or set(targets) <= {0, 1}:
-                return None
-            return "seq2seq" if np.median(targets) > 50 or targets.max() > 200 else "tag"
-        if max(self.agreement(0), self.agreement(1)) > 0.9 and self.special("mask") not in [
-            token for line in lines for token in line.ids[line.labels != IGNORE]
-        ]:
-            return "causal"
+            flags = set(targets.tolist()) <= {0, 1} or all(len(line.targets) <= 1 for line in lines)
+            return None if flags else "seq2seq" if text else "tag"
         shown = np.concatenate([line.ids[(line.labels != IGNORE) & line.real] for line in lines])
-        if len(shown):
-            tokens, counts = np.unique(shown, return_counts=True)
-            mask = self.special("mask")
-            if mask in tokens or (mask is None and counts.max() > max(3, len(shown) / 2)):
-                return "masked"
-        return "tag" if targets.max() <= 200 else "seq2seq"
+        tokens, counts = np.unique(shown, return_counts=True)
+        mask = self.special("mask")
+        if mask is not None and counts[tokens == mask].sum() > len(shown) / 4:
+            return "masked"
+        if max(self.agreement(0), self.agreement(1)) > 0.9:
+            return "causal"
+        if self.tokenizer is None and len(shown) and counts.max() > max(3, len(shown) / 2):
+            return "masked"
+        return "seq2seq" if text else "tag"
 
     @cached_property
     def task(self) -> str | None:

@@ -26,7 +26,10 @@ _TARGETS = ("pad-in-labels", "eos-masked", "eos-missing")
 
 CAUSES = {
     "wrong-container": Cause(
-        "This isn't a dataset of rows", _RAGGED, "Pass one split, whole, so each row is a dict.", ("no-labels", "attention-mask-missing")
+        "This isn't a dataset of rows",
+        _RAGGED,
+        "Pass one split, whole, so each row is a dict.",
+        ("no-labels", "attention-mask-missing"),
     ),
     "not-tokenized": Cause(
         "There are no token ids", _LISTS, "Return the tokenizer's output from `map`, and keep it."
@@ -44,7 +47,10 @@ CAUSES = {
         "Set `tokenizer.pad_token` and `model.config.pad_token_id`.",
     ),
     "string-labels": Cause(
-        "The labels are text", _TRAINER, "Turn names into ids: `class_encode_column`.", ("no-labels",)
+        "The labels are text",
+        _TRAINER,
+        "Turn names into ids: `class_encode_column`.",
+        ("no-labels",),
     ),
     "string-column": Cause("A text column reaches the collator", _RAGGED, "Remove the column."),
     "padded-per-map-batch": Cause(
@@ -57,9 +63,7 @@ CAUSES = {
     "ragged-labels": Cause(
         "The collator doesn't pad the labels", _RAGGED, "Use a collator that pads labels too."
     ),
-    "ragged-extra-column": Cause(
-        "An extra column can't be batched", _RAGGED, "Remove the column."
-    ),
+    "ragged-extra-column": Cause("An extra column can't be batched", _RAGGED, "Remove the column."),
     "lists-not-tensors": Cause(
         "Lists stand where tensors should",
         _LISTS,
@@ -73,7 +77,15 @@ CAUSES = {
         "Model and data are for different tasks",
         _TRAINER,
         "Load the `AutoModelFor...` class that fits the labels.",
-        ("label-out-of-range", "label-dtype", "labels-misaligned", "labels-overwritten", *_TARGETS),
+        (
+            "label-out-of-range",
+            "label-dtype",
+            "labels-misaligned",
+            "labels-overwritten",
+            "double-shift",
+            "all-labels-masked",
+            *_TARGETS,
+        ),
     ),
     "token-id-out-of-range": Cause(
         "A token id has no embedding",

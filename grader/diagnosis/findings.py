@@ -78,15 +78,16 @@ class Report:
 
 
 def root_first(findings: Iterable[Finding]) -> list[Finding]:
-    """Order by severity, then by stage; drop repeats and the echoes of other findings."""
+    """Order by stage, advice last; drop repeats and the echoes of other findings."""
     stages = list(CAUSES)
-    severities = ["error", "warning", "advice"]
-    ordered = sorted(findings, key=lambda f: (severities.index(f.severity), stages.index(f.cause)))
+    ordered = sorted(findings, key=lambda f: (f.severity == "advice", stages.index(f.cause)))
     echoes = {echo for f in ordered if f.severity != "advice" for echo in CAUSES[f.cause].explains}
     kept: dict[tuple[str, str | None], Finding] = {}
     for finding in ordered:
         if finding.cause not in echoes:
-            kept.setdefault((finding.cause, finding.column), finding)
+            first = kept.setdefault((finding.cause, finding.column), finding)
+            if finding.cause == "missing-values":
+                first.rows = sorted({*first.rows, *finding.rows})[:MAX_LISTED_ROWS]
     return list(kept.values())
 
 
@@ -108,6 +109,10 @@ def name_rows(rows: Sequence[int]) -> str:
     if len(names) == 1:
         return f"row {names[0]}"
     return f"rows {', '.join(names[:-1])} and {names[-1]}"
+
+
+def listed(names: Iterable[Any]) -> str:
+    return ", ".join(f"`{name}`" for name in list(names)[:8]) or "nothing"
 
 
 def brief(value: Any) -> str:

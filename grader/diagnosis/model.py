@@ -17,30 +17,30 @@ from grader.diagnosis.values import IDS, IGNORE, MASK
 class OutOfRange(IndexError):
     """Raised in place of a look-up that, on CUDA, would poison the whole process."""
 
-    def __init__(self, value: int, size: int, table: Any, indices: Any) -> None:
-        what = "class" if table is None else "embedding"
+    def __init__(self, value: int, size: int, indices: Any, of_classes: bool) -> None:
+        what = "class" if of_classes else "embedding"
         super().__init__(f"{what} {value} was asked for, out of {size}")
-        self.value, self.size, self.table, self.indices = value, size, table, indices
+        self.value, self.size, self.indices, self.of_classes = value, size, indices, of_classes
 
 
 class _RangeGuard(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if func is functional.embedding and len(args) > 1:
-            _check_range(args[0], len(args[1]), args[1])
+            _check_range(args[0], len(args[1]), of_classes=False)
         elif func in (functional.cross_entropy, functional.nll_loss) and len(args) > 1:
             scores, targets = args[:2]
-            counted = targets[targets != kwargs.get("ignore_index", IGNORE)]
-            _check_range(counted, scores.shape[min(1, scores.ndim - 1)], None)
+            counted = targets.cpu()[targets.cpu() != kwargs.get("ignore_index", IGNORE)]
+            _check_range(counted, scores.shape[min(1, scores.ndim - 1)], of_classes=True)
         return func(*args, **kwargs)
 
 
-def _check_range(indices: Any, size: int, table: Any) -> None:
+def _check_range(indices: Any, size: int, of_classes: bool) -> None:
     if torch.is_tensor(indices) and indices.numel() and not indices.is_floating_point():
         values = indices.cpu()
         low, high = int(values.min()), int(values.max())
         if low < 0 or high >= size:
-            raise OutOfRange(low if low < 0 else high, size, table, values)
+            raise OutOfRange(low if low < 0 else high, size, values, of_classes)
 
 
 def output_of(result: Any, name: str) -> Any:
@@ -86,6 +86,10 @@ class Model:
         self.device = torch.device("cpu") if first is None else first.device
         self.runnable = not any(w.is_meta or torch.nn.parameter.is_lazy(w) for w in weights)
 
+    @property
+    def needs_ids(self) -> bool:
+        return IDS in self.required or (self.standard and self.main_input == IDS)
+
     def setting(self, name: str) -> Any:
         return self.settings.get(name, getattr(self.config, name, None))
 
@@ -113,8 +117,8 @@ class Model:
                 # RoBERTa and its kin start counting after the padding index.
                 unused = 0 if table.padding_idx is None else table.padding_idx + 1
                 return min(limit, table.num_embeddings - unused), True
-        relative = self.setting("relative_attention") or self.setting("relative_attention_num_buckets")
-        return (None if relative else limit), False
+        rope = self.setting("rope_parameters") or {}
+        return (limit if rope.get("rope_type") == "default" else None), False
 
     @cached_property
     def looks_left_only(self) -> bool:
@@ -160,7 +164,7 @@ class Model:
         buffers = [(part._buffers, dict(part._buffers)) for part, _ in modes if part._buffers]
         configs = {id(c): c for part, _ in modes if (c := vars(part).get("config")) is not None}
         try:
-            with preserved(self.core, *configs.values()), torch.no_grad(), _RangeGuard():
+            with preserved(*configs.values()), torch.no_grad(), _RangeGuard():
                 for part, _ in modes:
                     part.training = False
                 for config in configs.values():
@@ -183,26 +187,38 @@ class Model:
     def accepted(self, batch: Mapping[str, Any]) -> dict[str, Any]:
         return {k: v for k, v in batch.items() if self.takes_any_keyword or k in self.parameters}
 
-    def attempt(self, batch: Mapping[str, Any], output: str) -> Any:
+    def keywords(self, batch: Mapping[str, Any]) -> dict[str, Any] | None:
+        """How a loop would most likely hand over this batch; None if there is no telling."""
+        if len(self.required) == 1 and self.required[0] not in batch:
+            wide = [value for value in batch.values() if torch.is_tensor(value) and value.ndim > 1]
+            first = batch.get(IDS, wide[0] if len(wide) == 1 else None)
+            return None if first is None else {self.required[0]: first}
+        fits = set(self.required) <= set(batch) and (
+            self.takes_any_keyword or set(batch) & set(self.parameters)
+        )
+        return self.accepted(batch) if fits else None
+
+    def attempt(
+        self, batch: Mapping[str, Any], output: str, call: Callable[..., Any] | None = None
+    ) -> Any:
         """One output, on the CPU, of a pass that we made up; None if the pass doesn't work."""
         if not self.runnable:
             return None
         try:
-            value = output_of(self.run(moved(self.accepted(batch), self.device)), output)
+            inputs = batch if call else self.keywords(batch)
+            value = output_of(self.run(moved(inputs or {}, self.device), call), output)
             return None if value is None else value.cpu().float()
         except Exception:
             return None
 
-    def shifts_labels(self, ids: Any) -> bool:
+    @cached_property
+    def shifts_labels(self) -> bool:
         """Whether the loss compares position i with label i + 1."""
-        ids = ids[None, :8]
-        labels = torch.full_like(ids, IGNORE)
-        labels[0, 1:] = ids[0, 1:]
-        other = labels.clone()
-        other[0, 0] = ids[0, 0]
+        ids = torch.tensor([[4, 5, 6, 7]])
+        labels = torch.tensor([[8, 5, 6, 7]])
         # A model that shifts never reads the first label.
         inputs = {IDS: ids, MASK: torch.ones_like(ids)}
-        losses = [self.attempt(inputs | {"labels": each}, "loss") for each in (labels, other)]
+        losses = [self.attempt(inputs | {"labels": each}, "loss") for each in (labels, ids)]
         if losses[0] is None or losses[1] is None:
             return self.task == "causal"
         return bool(losses[0] == losses[1])

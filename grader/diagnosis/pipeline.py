@@ -1,7 +1,5 @@
 """The user's arguments, read into one description of their pipeline."""
 
-import functools
-import inspect
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -12,7 +10,9 @@ import torch
 import transformers
 from torch.utils.data import DataLoader, default_collate
 
+from grader.diagnosis.discovery import is_tokenizer, reachable
 from grader.diagnosis.model import Model
+from grader.diagnosis.values import INPUT_NAMES, TARGET_NAMES
 
 USES = ("loop", "trainer", "generate")
 
@@ -33,7 +33,14 @@ class Pipeline:
     custom_loss: Callable[..., Any] | None = None
     # Whether the batch is exactly what the model gets, device included.
     exact: bool = False
+    # The objects that trying the pipeline might change.
+    parts: list[Any] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def unbatched(self) -> bool:
+        """Whether each item of the data is a batch already."""
+        return self.loader is not None and self.loader.batch_sampler is None
 
     def note(self, text: str) -> None:
         if text not in self.notes:
@@ -44,10 +51,6 @@ def _kind(value: Any) -> str:
     return f"the class {value.__name__}" if isinstance(value, type) else type(value).__name__
 
 
-def _is_tokenizer(value: Any) -> bool:
-    return isinstance(value, transformers.PreTrainedTokenizerBase)
-
-
 def _is_trainer(value: Any) -> bool:
     # Naming transformers.Trainer would import it, which takes seconds.
     return any(base.__module__ == "transformers.trainer" for base in type(value).__mro__)
@@ -56,9 +59,9 @@ def _is_trainer(value: Any) -> bool:
 def _checked_tokenizer(model: Any, tokenizer: Any) -> Any:
     if model is not None and not isinstance(model, torch.nn.Module):
         raise TypeError(f"model must be a loaded torch model, not {_kind(model)}.")
-    if not _is_tokenizer(tokenizer):
+    if not is_tokenizer(tokenizer):
         tokenizer = getattr(tokenizer, "tokenizer", tokenizer)
-    if tokenizer is not None and not _is_tokenizer(tokenizer):
+    if tokenizer is not None and not is_tokenizer(tokenizer):
         raise TypeError(f"tokenizer must be a loaded tokenizer, not {_kind(tokenizer)}.")
     return tokenizer
 
@@ -85,7 +88,7 @@ def for_data(
         raise TypeError(f"batch_size must be a whole number of 1 or more, not {batch_size!r}.")
     if isinstance(collate, torch.nn.Module) and next(collate.parameters(), None) is not None:
         raise TypeError("The second argument is collate_fn. Pass the model as model=...")
-    if _is_tokenizer(collate):
+    if is_tokenizer(collate):
         raise TypeError("The second argument is collate_fn. Pass the tokenizer as tokenizer=...")
     if collate is not None and (isinstance(collate, type) or not callable(collate)):
         raise TypeError(f"collate_fn must be a function or a collator, not {_kind(collate)}.")
@@ -115,8 +118,10 @@ def for_data(
     has_rows = isinstance(data, Iterable) or hasattr(data, "__getitem__")
     if not has_rows or isinstance(data, str | bytes | os.PathLike | type | torch.nn.Module):
         raise TypeError(f"data must be a dataset, a DataLoader or a Trainer, not {_kind(data)}.")
+    samplers = [getattr(pipeline.loader, name, None) for name in ("sampler", "batch_sampler")]
+    pipeline.parts = [*reachable(pipeline.collate, data, *samplers), tokenizer, pipeline.trainer]
     if pipeline.tokenizer is None:
-        pipeline.tokenizer = find_tokenizer(pipeline.collate, data)
+        pipeline.tokenizer = next(filter(is_tokenizer, pipeline.parts), None)
     if model is not None:
         saves_memory = any(vars(part).get("gradient_checkpointing") for part in model.modules())
         if pipeline.use == "trainer" or saves_memory:
@@ -124,15 +129,9 @@ def for_data(
         pipeline.model = Model(model, settings)
         pipeline.kept = _kept_columns(pipeline, pipeline.model)
     elif pipeline.use == "trainer":
-        pipeline.note("Trainer picks columns by the model's signature; without one, this is a guess.")
-        pipeline.kept = _USUAL_PARAMETERS
+        pipeline.note("Without a model, the columns that Trainer keeps had to be guessed.")
+        pipeline.kept = frozenset((*INPUT_NAMES, *TARGET_NAMES, "pixel_values", "input_features"))
     return pipeline
-
-
-_USUAL_PARAMETERS = frozenset(
-    "input_ids attention_mask token_type_ids position_ids decoder_input_ids "
-    "decoder_attention_mask labels label label_ids start_positions end_positions".split()
-)
 
 
 def _read_trainer(pipeline: Pipeline, trainer: Any) -> dict[str, Any]:
@@ -149,7 +148,7 @@ def _read_trainer(pipeline: Pipeline, trainer: Any) -> dict[str, Any]:
         pipeline.custom_loss = trainer.compute_loss
     settings = {"use_cache": getattr(trainer.args, "use_cache", False)}
     own = getattr(trainer.processing_class, "tokenizer", trainer.processing_class)
-    if _is_tokenizer(own):
+    if is_tokenizer(own):
         if pipeline.tokenizer is None:
             pipeline.tokenizer = own
         if own.pad_token_id is not None:
@@ -169,37 +168,3 @@ def _kept_columns(pipeline: Pipeline, model: Model) -> frozenset[str] | None:
     trainer._set_signature_columns_if_needed()
     kept, trainer._signature_columns = trainer._signature_columns, before
     return frozenset(kept)
-
-
-def find_tokenizer(*roots: Any) -> Any:
-    """The tokenizer that a collator or a dataset holds, closes over or names as a global."""
-    level = list(roots)
-    for _ in range(4):
-        for value in level:
-            if _is_tokenizer(value):
-                return value
-        level = [held for value in level for held in _held_by(value)][:500]
-    return None
-
-
-def _held_by(value: Any) -> list[Any]:
-    if isinstance(value, functools.partial):
-        return [value.func, *value.args, *value.keywords.values()]
-    if inspect.ismethod(value):
-        return [value.__self__, value.__func__]
-    if inspect.isfunction(value):
-        code = value.__code__
-        names = [n for c in (code, *code.co_consts) if inspect.iscode(c) for n in c.co_names]
-        held = [value.__globals__[name] for name in names if name in value.__globals__]
-        for cell in value.__closure__ or ():
-            try:
-                held.append(cell.cell_contents)
-            except ValueError:
-                continue
-        return [*held, *(value.__defaults__ or ())]
-    if isinstance(value, type | torch.nn.Module) or inspect.ismodule(value):
-        return []
-    attributes = getattr(value, "__dict__", {})
-    methods = [vars(type(value)).get(name) for name in ("__call__", "__getitem__", "__iter__")]
-    transform = attributes.get("_format_kwargs", {}).get("transform")
-    return [*attributes.values(), *filter(None, [*methods, transform])]

@@ -11,6 +11,7 @@ import numpy as np
 from torch.utils import data as torch_data
 
 from grader.diagnosis.columns import Column, scan_arrow, scan_rows, suspects
+from grader.diagnosis.discovery import reachable
 from grader.diagnosis.findings import count
 from grader.diagnosis.pipeline import Pipeline
 from grader.diagnosis.values import IDS, clone
@@ -40,8 +41,10 @@ class Source:
         if self.streamed:
             self.data = self._read_stream()
         self.size = len(self.data)
-        loader = pipeline.loader
-        self.unbatched = loader is not None and loader.batch_sampler is None
+        self.unbatched = pipeline.unbatched
+        # With batch_size=None, a sampler of batches makes the dataset return whole batches.
+        sampler = getattr(pipeline.loader, "sampler", None)
+        self.sliced = self.unbatched and isinstance(sampler, torch_data.BatchSampler)
 
     def _read_stream(self) -> list[Any]:
         rows: list[Any] = []
@@ -53,8 +56,7 @@ class Source:
                     break
         except Exception as error:
             self.stream_error = error
-        parts = [self.data, *getattr(self.data, "__dict__", {}).values()]
-        if any(isinstance(part, Iterator) for part in parts):
+        if any(isinstance(part, Iterator) for part in reachable(self.data)):
             self.pipeline.note(
                 f"The data is a one-shot iterator, and this used up {count(len(rows), 'row')} "
                 "of it. Create it again before you train."
@@ -64,7 +66,9 @@ class Source:
     def fetch(self, numbers: list[int], data: Any = None) -> list[Any]:
         """Rows as a DataLoader would fetch them, safe to edit."""
         data = self.data if data is None else data
-        if getattr(data, "__getitems__", None) and not self.unbatched:
+        if self.sliced:
+            rows = [data[numbers]]
+        elif getattr(data, "__getitems__", None) and not self.unbatched:
             rows = data.__getitems__(numbers)
         else:
             rows = [data[number] for number in numbers]
@@ -88,8 +92,7 @@ class Source:
                 rows = self.data.__getitems__(group) if step > 1 else [self.data[group[0]]]
                 yield from zip(group, rows, strict=False)
             except Exception:
-                self.unreadable.append(group[0])
-                self.unreadable += group[1:]
+                self.unreadable += group
 
     def coverage(self) -> str:
         sampled = len(next(iter(self.columns.values())).index) if self.columns else 0
@@ -111,12 +114,11 @@ class Source:
         wanted = max(2, (128 if library and IDS in self.columns else 1024) // size)
         rng = random.Random(0)
         sampler = None if loader is None or self.streamed else loader.batch_sampler
-        plain = type(sampler) is torch_data.BatchSampler
-        order = type(sampler.sampler if plain and sampler is not None else None)
-        if sampler is not None and order not in (torch_data.SequentialSampler, torch_data.RandomSampler):
-            return self._from_sampler(sampler, wanted, odd)
-        if self.unbatched and not self.streamed and isinstance(loader.sampler, torch_data.BatchSampler):
-            return [[list(b)] for b in itertools.islice(loader.sampler, wanted)], []  # type: ignore[list-item]
+        stock = type(sampler) is torch_data.BatchSampler
+        order = type(getattr(sampler, "sampler", None)) if stock else None
+        usual = order in (torch_data.SequentialSampler, torch_data.RandomSampler)
+        if self.sliced or (sampler is not None and not usual):
+            return self._from_sampler(loader.sampler if self.sliced else sampler, wanted, odd)
 
         def around(row: int) -> list[int]:
             start = row - row % size

@@ -15,42 +15,41 @@ _MAX_COPIED_ITEMS = 10_000
 
 @contextmanager
 def preserved(*objects: Any) -> Iterator[None]:
-    """Put back each object's attributes, its small containers and its random generators."""
+    """Put back random generators, and whatever state the libraries' own objects keep.
+
+    Other attributes of the user's objects are theirs: a cache that fills stays filled.
+    """
     with ExitStack() as undo:
         for target in objects:
-            attributes = getattr(target, "__dict__", None)
-            if isinstance(attributes, dict):
-                for value in [attributes, *attributes.values()]:
-                    _remember(value, undo)
+            _remember_generator(target, undo)
+            homes = {base.__module__.partition(".")[0] for base in type(target).__mro__}
+            if homes & {"transformers", "datasets"} and not isinstance(target, torch.nn.Module):
+                _remember_attributes(getattr(target, "__dict__", {}), undo)
         yield
 
 
-def _remember(value: Any, undo: ExitStack) -> None:
-    if isinstance(value, torch.Generator):
-        undo.callback(value.set_state, value.get_state())
-    elif isinstance(value, np.random.RandomState):
+def _remember_attributes(attributes: dict[str, Any], undo: ExitStack) -> None:
+    for value in [attributes, *attributes.values()]:
+        if type(value) in (dict, set, list) and len(value) <= _MAX_COPIED_ITEMS:
+            undo.callback(_refill, value, value.copy())
+    # Calling a fast tokenizer stores that call's padding and truncation in its backend.
+    backend = attributes.get("_tokenizer")
+    if backend is not None and hasattr(backend, "no_padding"):
+        undo.callback(_set_backend, backend, backend.padding, backend.truncation)
+
+
+def _remember_generator(value: Any, undo: ExitStack) -> None:
+    if isinstance(value, torch.Generator | np.random.RandomState):
         undo.callback(value.set_state, value.get_state())
     elif isinstance(value, np.random.Generator):
         undo.callback(setattr, value.bit_generator, "state", value.bit_generator.state)
     elif type(value) is random.Random:
         undo.callback(value.setstate, value.getstate())
-    elif type(value) in (dict, set, list) and len(value) <= _MAX_COPIED_ITEMS:
-        undo.callback(_refill, value, value.copy())
 
 
 def _refill(container: Any, contents: Any) -> None:
     container.clear()
     (container.extend if isinstance(container, list) else container.update)(contents)
-
-
-@contextmanager
-def preserved_tokenizer(tokenizer: Any) -> Iterator[None]:
-    """Calling a fast tokenizer stores that call's padding and truncation in its backend."""
-    backend = getattr(tokenizer, "backend_tokenizer", None)
-    with preserved(tokenizer), ExitStack() as undo:
-        if backend is not None:
-            undo.callback(_set_backend, backend, backend.padding, backend.truncation)
-        yield
 
 
 def _set_backend(backend: Any, padding: Any, truncation: Any) -> None:

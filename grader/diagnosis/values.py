@@ -82,7 +82,7 @@ def leaves(value: Any) -> list[Any]:
     value = plain(value)
     if not isinstance(value, list):
         return [value]
-    if value and isinstance(value[0], list):
+    if value and isinstance(value[0], list | tuple):
         return [leaf for item in value for leaf in leaves(item)]
     return value
 
@@ -116,7 +116,7 @@ def ids_name(cells: Mapping[str, Any]) -> str | None:
     if IDS in cells:
         return IDS
     for name, value in cells.items():
-        if is_sequence(value) and len(value) and not sounds_like_labels(name):
-            if type(leaves(value[0])[0] if leaves(value[0]) else None) is int:
-                return name
+        first = leaves(value[0]) if is_sequence(value) and len(value) else []
+        if first and type(first[0]) is int and not sounds_like_labels(name):
+            return name
     return None

@@ -6,9 +6,34 @@ import transformers as tf
 from datasets import Dataset, DatasetDict
 
 from tests.diagnosis.parts import (
-    ANSWERS, CLASSES, TEXTS, Rows, Setup, bert, bert_tokenizer, by_hand, causal, changed, classified,
-    documents, gpt2, gpt2_tokenizer, instructions, keeping_labels, llama, masking, padding, t5,
-    t5_tokenizer, table, tagged, tagging, then, trainer, translated, with_labels,
+    ANSWERS,
+    CLASSES,
+    TEXTS,
+    Rows,
+    Setup,
+    bert,
+    bert_tokenizer,
+    by_hand,
+    causal,
+    changed,
+    classified,
+    documents,
+    gpt2,
+    gpt2_tokenizer,
+    instructions,
+    keeping_labels,
+    llama,
+    masking,
+    padding,
+    t5,
+    t5_tokenizer,
+    table,
+    tagged,
+    tagging,
+    then,
+    trainer,
+    translated,
+    with_labels,
 )
 
 FORMS = []
@@ -206,7 +231,9 @@ def classifier_does_not_know_padding(ok):
 @form("token-id-out-of-range", fix_runs=True)
 def embeddings_not_resized(ok):
     dataset = with_labels(documents())
-    return Setup(dataset, keeping_labels(), gpt2(vocab_size=50257 if ok else 50256), gpt2_tokenizer())
+    return Setup(
+        dataset, keeping_labels(), gpt2(vocab_size=50257 if ok else 50256), gpt2_tokenizer()
+    )
 
 
 @form("token-id-out-of-range")
@@ -223,7 +250,9 @@ def second_segment_unknown(ok):
 @form("eos-masked", silent=True)
 def pad_is_eos(ok):
     def by_position(batch):
-        return batch | {"labels": batch["input_ids"].masked_fill(batch["attention_mask"] == 0, -100)}
+        return batch | {
+            "labels": batch["input_ids"].masked_fill(batch["attention_mask"] == 0, -100)
+        }
 
     return Setup(documents(), then(causal(), by_position) if ok else causal(), gpt2())
 
@@ -253,15 +282,24 @@ def targets_without_special_tokens(ok):
 
 @form("labels-overwritten", silent=True, fix_runs=True)
 def prompt_mask_discarded(ok):
-    return Setup(instructions(12).filter(lambda row: len(row["labels"]) == 12 and row["labels"][-1] > 0), keeping_labels() if ok else causal(), gpt2(), gpt2_tokenizer())
+    return Setup(
+        instructions(12).filter(lambda row: len(row["labels"]) == 12 and row["labels"][-1] > 0),
+        keeping_labels() if ok else causal(),
+        gpt2(),
+        gpt2_tokenizer(),
+    )
 
 
 @form("labels-overwritten", silent=True)
 def own_collator_copies_the_ids(ok):
     def copy_ids(batch):
-        return batch | {"labels": batch["input_ids"].masked_fill(batch["attention_mask"] == 0, -100)}
+        return batch | {
+            "labels": batch["input_ids"].masked_fill(batch["attention_mask"] == 0, -100)
+        }
 
-    return Setup(instructions(), keeping_labels() if ok else then(keeping_labels(), copy_ids), llama())
+    return Setup(
+        instructions(), keeping_labels() if ok else then(keeping_labels(), copy_ids), llama()
+    )
 
 
 @form("all-labels-masked", silent=True, fix_runs=True)
@@ -423,7 +461,9 @@ def one_long_row(ok):
 
 @form("sequence-too-long")
 def beyond_the_context(ok):
-    dataset = documents(changed(TEXTS, 18, "late " * 40), truncation=ok, max_length=32 if ok else None)
+    dataset = documents(
+        changed(TEXTS, 18, "late " * 40), truncation=ok, max_length=32 if ok else None
+    )
     return Setup(with_labels(dataset), keeping_labels(), gpt2(n_positions=32))
 
 

@@ -6,12 +6,15 @@ from typing import Any
 import datasets
 
 from grader.diagnosis.case import Case
-from grader.diagnosis.findings import Finding, brief
-from grader.diagnosis.values import IDS, LABEL_NAMES, is_sequence, is_text, sounds_like_labels
-
-
-def listed(names: Any) -> str:
-    return ", ".join(f"`{name}`" for name in list(names)[:8]) or "nothing"
+from grader.diagnosis.findings import Finding, brief, listed
+from grader.diagnosis.values import (
+    IDS,
+    INPUT_NAMES,
+    LABEL_NAMES,
+    is_sequence,
+    is_text,
+    sounds_like_labels,
+)
 
 
 def wrong_container(data: Any) -> Finding | None:
@@ -27,7 +30,8 @@ def wrong_container(data: Any) -> Finding | None:
         return None
     first = next(iter(data.values()))
     splits = datasets.Dataset | datasets.IterableDataset
-    if isinstance(first, splits) or (is_sequence(first) and any(isinstance(r, Mapping) for r in first[:1])):
+    of_rows = isinstance(first, list) and any(isinstance(row, Mapping) for row in first[:1])
+    if isinstance(first, splits) or of_rows:
         return Finding(
             "wrong-container",
             f"The data is a {kind} that holds splits ({listed(data)}), not rows. "
@@ -39,6 +43,14 @@ def wrong_container(data: Any) -> Finding | None:
         f"The data is a {kind} of columns ({listed(data)}), not a sequence of rows. Its length "
         f"is {len(data)}, the number of columns, and `data[0]` isn't the first example.",
         "dataset = datasets.Dataset.from_dict(dict(columns))",
+    )
+
+
+def no_rows() -> Finding:
+    return Finding(
+        "wrong-container",
+        "The data has no rows. A filter may have removed them all, or an iterator was used up.",
+        "print(len(dataset))  # after each step, to find the one that loses the rows",
     )
 
 
@@ -84,7 +96,8 @@ def not_tokenized(case: Case) -> Finding:
     numbers = [
         name
         for name, value in cells.items()
-        if is_sequence(value) and not is_text(value) and ("id" in name or "token" in name)
+        if is_sequence(value) and not is_text(value) and name not in (*LABEL_NAMES, *INPUT_NAMES)
+        if "id" in str(name) or "token" in str(name)
     ]
     if numbers and IDS not in cells:
         return Finding(
@@ -94,10 +107,13 @@ def not_tokenized(case: Case) -> Finding:
             f'dataset = dataset.rename_column("{numbers[0]}", "input_ids")',
             column=numbers[0],
         )
-    held = f"are plain text, such as {brief(cells['row'])}" if "row" in cells else f"hold {listed(cells)}"
+    held = f"hold {listed(cells)}, and no `input_ids`"
+    if "row" in cells or "[0]" in cells:
+        held = f"hold plain text, such as {brief(cells.get(text or 'row'))}"
+        texts, text = ["text"], None
     return Finding(
         "not-tokenized",
-        f"The rows {held}, and no `input_ids`. The text was never turned into token ids, "
+        f"The rows {held}. The text was never turned into token ids, "
         "or the result of doing so was thrown away.",
         "def tokenize(batch):\n"
         f'    return tokenizer(batch["{text or "text"}"], truncation=True)\n\n'

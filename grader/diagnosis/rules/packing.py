@@ -37,11 +37,20 @@ def check(case: Case) -> Iterator[Finding]:
         return
     why, fix = "", "outputs = model(**batch, use_cache=False)"
     if "position_ids" not in batch:
-        why, fix = " The batch has no `position_ids` to show where a text starts.", "collator = DataCollatorWithFlattening(return_position_ids=True)\nmodel.config.use_cache = False"
+        why, fix = (
+            " The batch has no `position_ids` to show where a text starts.",
+            "collator = DataCollatorWithFlattening(return_position_ids=True)\nmodel.config.use_cache = False",
+        )
     elif MASK in batch:
-        why, fix = " Given an `attention_mask`, the model doesn't look for boundaries in `position_ids`.", 'del batch["attention_mask"]\nmodel.config.use_cache = False'
+        why, fix = (
+            " Given an `attention_mask`, the model doesn't look for boundaries in `position_ids`.",
+            'del batch["attention_mask"]\nmodel.config.use_cache = False',
+        )
     elif model.setting("use_cache"):
-        why, fix = " While its cache is on, the model doesn't look for boundaries in `position_ids`.", "model.config.use_cache = False"
+        why, fix = (
+            " While its cache is on, the model doesn't look for boundaries in `position_ids`.",
+            "model.config.use_cache = False",
+        )
     else:
         fix = "# This model can't keep packed texts apart. Pad instead:\ncollator = DataCollatorForSeq2Seq(tokenizer)"
     yield Finding(
