@@ -12,6 +12,7 @@ from transformers import PreTrainedTokenizerFast
 
 from grader.kit.phrases import ASIDES, FILLERS, GREETINGS, OPENINGS
 
+_ANSWER_CUE = "Reply:"  # stands between a message and its reply
 _LONGEST_WORD = 10_000
 
 
@@ -36,7 +37,7 @@ def _pieces() -> tuple[str, ...]:
     templates = chain.from_iterable(chain.from_iterable(OPENINGS.values()))
     blanks = dict.fromkeys(FILLERS, "x")
     phrases = [form.format(**blanks) for form in (*templates, *ASIDES, *GREETINGS)]
-    phrases += chain.from_iterable(FILLERS.values())
+    phrases += [*chain.from_iterable(FILLERS.values()), _ANSWER_CUE]
     cutter = pre_tokenizers.ByteLevel(add_prefix_space=False)
     words = {
         word

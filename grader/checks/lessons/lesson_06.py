@@ -16,17 +16,18 @@ from grader.checks.trial import Mistake, Trial
 from grader.display.batch import Picture, draw
 from grader.display.columns import describe, plain
 
-# Both BERT and T5 cut these into three pieces or more.
-LONG_WORDS = (("ukulele", "B-ITEM"), ("rucksack", "B-ITEM"), ("Aberystwyth", "B-CITY"))
+# Both BERT and T5 cut these into several pieces.
+LONG_ITEMS = ("ukulele", "rucksack")
+LONG_CITIES = ("Aberystwyth", "Besançon")
 
 
 def _tagged_words(trial: Trial, messages: int) -> tuple[list[str], list[int]]:
-    """Messages end to end, each led by a word that the tokenizer splits."""
+    """Messages end to end, each under a heading whose words the tokenizer splits."""
     words, tags = [], []
     for message in kit.messages(messages, trial.seed()):
-        word, tag = trial.rng.choice(LONG_WORDS)
-        words += [word, ":", *message.words]
-        tags += [kit.TAGS.index(tag), 0, *message.tags]
+        item, city = trial.rng.choice(LONG_ITEMS), trial.rng.choice(LONG_CITIES)
+        words += [item, "to", city, ":", *message.words]
+        tags += [*map(kit.TAGS.index, ("B-ITEM", "O", "B-CITY", "O")), *message.tags]
     return words, tags
 
 
@@ -359,7 +360,7 @@ def _any_company(trial: Trial) -> None:
 )
 def _tags_in_windows(trial: Trial) -> None:
     tokenizer = kit.bert_tokenizer()
-    words, tags = _tagged_words(trial, 4)
+    words, tags = _tagged_words(trial, 3)
     limit, stride = trial.rng.randint(12, 16), trial.rng.randint(2, 4)
     encoded = tokenizer(
         words,
