@@ -158,7 +158,7 @@ def _one_batch(seed: int) -> Case:
         model(**encoded, labels=(labels + 1) % len(TOPICS)).loss.mul(20).backward()
     else:  # as one earlier call with these float labels leaves it
         model.config.problem_type = "multi_label_classification"
-    optimizer = torch.optim.Adam(model.parameters(), lr=0.02)
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.02, fused=True)
     return Case((model, batch, optimizer), {**encoded, "labels": labels})
 
 

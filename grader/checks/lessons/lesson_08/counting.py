@@ -60,10 +60,10 @@ def _expect_share(share: float, batches: list[Any], tokenizer: Any) -> None:
     if abs(share - wanted) < 1e-3:
         return
     eos = "Each text ends in a real EOS, which has the same id as the padding. It went uncounted."
-    mean = "This is the average of the batches' shares. But a wide batch costs more than a narrow."
+    mean = "The batches' shares were averaged, but a wide batch costs more than a narrow one."
     guesses = [
         (by_id.sum() / slots.sum(), "counted-by-id", eos),
-        ((by_id / slots).mean(), "counted-by-id", eos),
+        ((by_id / slots).mean(), "counted-by-id", f"Two things. {eos} {mean}"),
         ((real / slots).mean(), "mean-of-shares", mean),
         (1 - wanted, "padding-counted", "This is the share that is padding."),
         (100 * wanted, "percentage", "This is a percentage. Return a number between 0 and 1."),
@@ -118,8 +118,8 @@ class CountingTokenizer:
         "Build the list `[text + tokenizer.eos_token for text in rows['text']]`, tokenize it in "
         "one call, and return a list of lengths, one for each list of ids.",
     ),
-    why="The rows are the same as before, but the tokenizer got whole lists, which it can share "
-    "out among your cores.",
+    why="The rows are the same as before, but the fixed cost of a call is paid once for a whole "
+    "list of texts.",
 )
 def _many_to_a_call(trial: Trial) -> None:
     tally = kit.scratch_folder() / "calls"

@@ -112,10 +112,10 @@ def _same_answers(trial: Trial) -> None:
     tokenizer = kit.bert_tokenizer()
     size = trial.rng.choice([3, 4])
     words = " ".join(kit.texts(40, trial.seed())).split()
-    # Short and long take turns, so that every unsorted batch is wasteful.
-    short, long = (trial.rng.sample(span, 11) for span in (range(2, 13), range(60, 71)))
-    counts = [count for pair in zip(long, short, strict=True) for count in pair]
-    texts = [" ".join(words[start : start + count]) for start, count in enumerate(counts)]
+    # Dealt out like cards, longest first, so that every unsorted batch has a long row in it.
+    counts, hands = range(48, 2, -2), 24 // size
+    dealt = [count for hand in range(hands) for count in counts[hand::hands]]
+    texts = [" ".join(words[start : start + count]) for start, count in enumerate(dealt)]
     model = kit.tiny_bert(seed=trial.seed(), num_labels=4, **SENSITIVE)
     encoded = tokenizer(texts, padding=True, return_tensors="pt")
     with torch.no_grad():
@@ -133,7 +133,7 @@ def _same_answers(trial: Trial) -> None:
             "The results are right, but the speed-up has gone.",
             seen=f"{real / slots:.0%} real tokens: {real} in {slots} slots",
             expected=f"at least {LEAST_SHARE:.0%}",
-            suggests="Keep the sort, pad each batch by itself, and then put the results back.",
+            suggests="The sort was removed, or all the texts were padded to one width.",
         )
 
 

@@ -42,7 +42,11 @@ def _examine(trial: Trial, visit: Visit) -> None:
     before = {name: weight.detach().clone() for name, weight in matrices.items()}
     wanted = _sound_losses(visit, optimizer.defaults["lr"])
     no_loss = ("no-loss", "A model that finds no labels returns `None` as its loss.")
-    other_loss = ("label-dtype", "The model picks its loss by the labels' type, and remembers it.")
+    other_loss = (
+        "label-dtype",
+        "If the message is about sizes or types: the model picks its loss by the labels' type, "
+        "and remembers its choice.",
+    )
     known = {AttributeError: no_loss, ValueError: other_loss, RuntimeError: other_loss}
     with visit.stage("forward"):
         losses = trial.call(model, batch, optimizer, STEPS, known=known)
@@ -67,7 +71,7 @@ def _examine(trial: Trial, visit: Visit) -> None:
 
 def _sound_losses(visit: Visit, rate: float) -> list[float]:
     model = kit.tiny_bert(seed=visit.seed, num_labels=len(kit.TOPICS))
-    optimizer, losses = torch.optim.Adam(model.parameters(), lr=rate), []
+    optimizer, losses = torch.optim.Adam(model.parameters(), lr=rate, fused=True), []
     for _ in range(STEPS):
         loss = model(**visit.case.sound).loss
         loss.backward()

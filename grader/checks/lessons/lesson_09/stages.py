@@ -166,16 +166,19 @@ def _expect_labels(batch: Any, wanted: Wanted, tokenizer: Any, model: Any) -> No
         cause = "The mask hides padding from the model, but only -100 hides it from the loss."
     else:
         slug, symptom, cause = wanted.label_fault(got, want)
+    names = _names(model)
+    spelled = {number: f"{number} ({name})" for number, name in enumerate(names or ())}
     raise Mistake(
         slug,
         symptom,
-        seen=f"label {got} at row {place[0]}" + (f", position {place[1]}" if per_token else ""),
-        expected=str(want),
+        seen=f"label {spelled.get(got, got)} at row {place[0]}"
+        + (f", position {place[1]}" if per_token else ""),
+        expected=spelled.get(want, str(want)),
         suggests=cause,
         picture=draw(
             batch,
             tokenizer,
             mark=[(place[0], place[1] if per_token else 0)],
-            label_names=_names(model),
+            label_names=names,
         ),
     )
