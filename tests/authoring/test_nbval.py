@@ -1,18 +1,19 @@
 """nbval runs each solution notebook and compares its outputs with those committed."""
 
+import shutil
 import sys
 
 import pytest
 
 from grader import course
-from grader.authoring.rehearsal import STEADY
 from tests.support import ROOT, read_notebook, run, write_notebook
 
 
 def nbval(notebook, folder):
+    shutil.copy(ROOT / "solutions" / "conftest.py", folder)
     write_notebook(notebook, folder / "lesson.ipynb")
     options = ["--nbval", "--nbval-current-env", "-q", "-p", "no:cacheprovider"]
-    return run(sys.executable, "-m", "pytest", *options, cwd=folder, env=STEADY, check=False)
+    return run(sys.executable, "-m", "pytest", *options, cwd=folder, check=False)
 
 
 @pytest.mark.parametrize("lesson", course.lessons(), ids=lambda lesson: lesson.number)

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 from playwright.sync_api import expect, sync_playwright
 
-PATIENCE_MS = 180_000
+PATIENCE_MS = int(os.environ.get("PATIENCE", 180_000))
 
 
 def find_chromium():
@@ -55,8 +55,9 @@ class Lab:
         self.page.locator(".jp-Notebook-ExecutionIndicator[data-status=idle]:visible").wait_for()
 
     def menu(self, *path):
-        for name in path:
-            self.page.get_by_role("menuitem").filter(has_text=re.compile(f"^{name}")).last.click()
+        self.page.locator(".lm-MenuBar").get_by_text(path[0], exact=True).click()
+        for name in path[1:]:
+            self.page.locator(".lm-Menu").get_by_text(name, exact=True).click()
 
     def cell(self, text):
         """The code cell that holds `text`. JupyterLab draws only cells near the screen."""
