@@ -100,7 +100,8 @@ def _export(args: argparse.Namespace) -> int:
         column=args.column,
         missing_as_zero=args.missing_as_zero,
     ):
-        print(line)
+        # Ids can be in any script, and a terminal may not be.
+        print(line.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))
     return 0
 
 

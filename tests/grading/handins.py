@@ -5,16 +5,15 @@ import csv
 import io
 import json
 import os
-import subprocess
 import sys
 import zipfile
 from functools import cache
-from pathlib import Path
 
 from grader import course
 from grader.authoring.answers import as_solved
+from tests import support
+from tests.support import ROOT, answer_cells
 
-ROOT = Path(__file__).resolve().parents[2]
 COMMAND = [sys.executable, "-m", "grader"]
 LESSON = course.find_lesson("01")
 NAME = LESSON.path.name
@@ -24,11 +23,7 @@ FULL = sum(POINTS.values())
 FLAGS = ["--jobs", "1", "--seed", "7", "--cell-timeout", "120", "--timeout", "1200"]
 
 
-@cache
-def solutions(stem):
-    path = ROOT / "solutions" / f"{stem}.ipynb"
-    cells = json.loads(path.read_text(encoding="utf-8"))["cells"]
-    return {cell["id"]: as_solved("".join(cell["source"])) for cell in cells}
+solutions = cache(answer_cells)
 
 
 class Work:
@@ -40,7 +35,7 @@ class Work:
         self.cells = self.notebook["cells"]
         for index, exercise in enumerate(lesson.exercises, 1):
             if solved is None or index in solved:
-                self.answer(index)["source"] = solutions(lesson.stem)[exercise.answer_cell]
+                self.answer(index)["source"] = as_solved(solutions(lesson.stem)[exercise.id])
 
     def cell(self, cell_id):
         return next(cell for cell in self.cells if cell.get("id") == cell_id)
@@ -124,8 +119,7 @@ def write(folder, files):
 
 
 def grader(*arguments, status=0):
-    command = [*COMMAND, *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, encoding="utf-8", cwd=ROOT, timeout=1800)
+    done = support.grader(*arguments, cwd=ROOT, check=False)
     assert done.returncode == status, done.stdout + done.stderr
     return done.stdout + done.stderr
 
@@ -141,3 +135,20 @@ def read_csv(path, **options):
 
 def grades(out):
     return {row["student"]: row for row in read_csv(out / "grades.csv")}
+
+
+def mark_by_hand(out, student, exercise, score=None, extra=None, comment=None, lesson=LESSON):
+    """What the formgrader does when a mark is saved, through nbgrader's own API."""
+    from nbgrader.api import Gradebook
+
+    exercise = lesson.exercises[exercise - 1]
+    where = (lesson.stem, lesson.stem, student)
+    with Gradebook(f"sqlite:///{out / 'gradebook.db'}", "batch-clinic") as book:
+        entry = book.find_grade(exercise.test_cell or exercise.answer_cell, *where)
+        entry.manual_score, entry.extra_credit, entry.needs_manual_grade = score, extra, False
+        book.find_comment(exercise.answer_cell, *where).manual_comment = comment
+        book.db.commit()
+
+
+def feedback(out, student, lesson=LESSON):
+    return (out / "feedback" / student / f"{lesson.stem}.html").read_text(encoding="utf-8")

@@ -158,6 +158,8 @@ def leftovers(work):
         work.add(source, after=work.test(1))
     work.answer(2)["source"] = "%%time\n" + work.answer(2)["source"] + "\nmake_loader()"
     work.add(WRONG_2)
+    work.answer(3)["source"] = "mine = open('my data.csv').read()\n" + work.answer(3)["source"]
+    work.answer(4)["source"] += "\n" + LESSON.exercises[3].starter.partition("\n")[2]
 
 
 @mishap(note="took my_loader for make_loader")

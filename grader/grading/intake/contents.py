@@ -1,5 +1,6 @@
 """Opens one student's files, and chooses the notebook to grade for each lesson."""
 
+import math
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
@@ -120,6 +121,8 @@ def read_contents(files: list[File]) -> Contents:
                 notebooks += _read(file, contents, modules)
             except Unreadable as problem:
                 _report(contents, file, str(problem))
+            except Exception as error:  # Whatever one file provokes, the class is still graded.
+                _report(contents, file, f"couldn't be made sense of ({error!r:.200})")
             if notebooks > MAX_NOTEBOOKS:
                 text = f"more than {MAX_NOTEBOOKS} notebooks were handed in"
                 return Contents(problems=[Problem(text, frozenset(), 0, damaged=True)])
@@ -146,7 +149,7 @@ def _opened(files: list[File], contents: Contents, stack: ExitStack) -> Iterator
         newest = max((entry.order for entry in inside), default=0)
         for entry in inside:
             # An archive's newest file ranks as the archive does; older ones just below it.
-            age = min(newest - entry.order, SAME_TIME * 100) + (newest - entry.order) / 1e6 * 3
+            age = 10 * math.log1p((newest - entry.order) / 10)
             inner = replace(entry, parts=file.parts + entry.parts, order=file.order - age)
             queue.append((inner, depth + 1))
         if not inside:

@@ -10,6 +10,7 @@ from grader.grading.intake.files import Unreadable
 
 MAX_CELLS = 2_000
 MAX_CODE_CHARS = 500_000
+MAX_CODE_LINES = 10_000
 INSTALL_MARKER = "# Colab set-up"
 _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -96,6 +97,8 @@ def _cells(text: str) -> Cells:
     cells = tuple(_cell(cell) for cell in raw if isinstance(cell, dict))
     if sum(len(cell.source) for cell in cells if cell.is_code) > MAX_CODE_CHARS:
         raise Unreadable(f"has more than {MAX_CODE_CHARS:,} characters of code")
+    if sum(cell.source.count("\n") for cell in cells if cell.is_code) > MAX_CODE_LINES:
+        raise Unreadable(f"has more than {MAX_CODE_LINES:,} lines of code")
     return cells
 
 

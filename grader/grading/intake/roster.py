@@ -57,7 +57,7 @@ def read_roster(path: Path) -> list[Person]:
         if [heading(cell) for cell in row] == header or heading(row[0]) in _NOT_STUDENTS:
             continue
         ids = tuple(_id(path, cells[column], column) for column in id_columns)
-        if any(ids):
+        if any(map(heading, ids)):
             people.append(Person(ids, _name(cells, ids[0])))
     people = list(dict.fromkeys(people))
     if not people:

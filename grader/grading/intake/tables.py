@@ -46,7 +46,11 @@ def read_table(path: Path) -> Table:
 
 def tidy(cell: str) -> str:
     """A cell's value without stray spaces, or the wrapping that keeps a number as text."""
-    cell = " ".join(re.sub("[\u200b\ufeff\x1a]", "", unicodedata.normalize("NFC", cell)).split())
+    cell = " ".join(
+        re.sub(
+            r"\x1b\[[\d;]*m|[\u200b\ufeff\x1a\0]", "", unicodedata.normalize("NFC", cell)
+        ).split()
+    )
     return re.sub(r"""^="(.*)"$|^'(\d+)$""", lambda match: match[1] or match[2] or "", cell)
 
 
@@ -70,18 +74,16 @@ def _csv(path: Path, data: bytes) -> Table:
     else:
         delimiters = ",;\t|"
     try:
-        tables = [
-            Table(
-                list(
-                    csv.reader(io.StringIO(text, newline=""), delimiter=mark, skipinitialspace=True)
-                ),
-                mark,
-            )
-            for mark in delimiters
-        ]
+        tables = [_split(text, delimiter) for delimiter in delimiters]
     except csv.Error as error:
         raise UserError(f"{path} is not a CSV file: {error}.") from error
     return max(tables, key=_regularity)
+
+
+def _split(text: str, delimiter: str) -> Table:
+    spaced = f'{delimiter} "' in text
+    lines = io.StringIO(text, newline="")
+    return Table(list(csv.reader(lines, delimiter=delimiter, skipinitialspace=spaced)), delimiter)
 
 
 def _regularity(table: Table) -> tuple[int, int]:

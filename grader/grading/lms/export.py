@@ -58,7 +58,7 @@ def export(
             if any(mark.concerns for mark in own):
                 left["Filled in, with a manual mark older than the work"].append(student)
     write_text(out, csv_text(sheet.rows, sheet.delimiter))
-    scale = f", out of {number(sheet.points)}" if sheet.points else ""
+    scale = f", out of {number(sheet.points)}" if sheet.points else ", not scaled"
     report = [f"Wrote {out}: {filled} grades in {sheet.rows[0][sheet.grade]!r}{scale}."]
     for reason, students in left.items():
         more = f" and {len(students) - _NAMES_SHOWN} more" if students[_NAMES_SHOWN:] else ""

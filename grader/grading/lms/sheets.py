@@ -13,7 +13,7 @@ from grader.grading.intake.tables import heading, plain_id, read_table, tidy
 _CANVAS_IDS = ("id", "sisuserid", "sisloginid")
 _CANVAS_ASSIGNMENT = re.compile(r"(.*) \((\d+)\)")
 _MOODLE_IDS = ("emailaddress", "idnumber", "username", "emailadresse")
-_DECIMAL = re.compile(r"\d+([.,]\d+)?")
+_DECIMAL = re.compile(r"\d+([.,]\d+)?(E\+\d+)?")
 
 
 @dataclass(frozen=True)
@@ -36,16 +36,15 @@ class Sheet:
 
 def read_sheet(path: Path, lessons: Sequence[Lesson], column: str | None) -> Sheet:
     table = read_table(path)
-    for top, row in enumerate(table.rows[:20]):
-        if {"student", "id"} <= set(map(heading, row)):
-            return _canvas(path, table.rows[top:], table.delimiter, lessons, column)
-        if (
-            top
-            and any(map(_participant, row[:2]))
-            and sum(map(bool, table.rows[top - 1])) > 2
-            and sum(map(bool, row)) > 2
-        ):
-            return _moodle(path, table.rows[top - 1 :], table.delimiter, column)
+    # The header is the first row that is mostly filled: a title may stand above it.
+    top = next((i for i, row in enumerate(table.rows) if 2 * sum(map(bool, row)) > len(row)), 0)
+    rows = table.rows[top:]
+    if {"student", "id"} <= set(map(heading, rows[0])):
+        return _canvas(path, rows, table.delimiter, lessons, column)
+    header = [heading(cell) for cell in rows[0]]
+    identifier = header.index("identifier") if "identifier" in header else 0
+    if any(_participant(row[identifier]) for row in rows[1:]):
+        return _moodle(path, rows, table.delimiter, identifier, column)
     raise UserError(
         f"{path} is neither a Canvas gradebook (with columns Student and ID) nor a Moodle "
         "grading worksheet (with identifiers such as 'Participant 123')."
@@ -77,10 +76,12 @@ def _canvas(
     ids = [header.index(name) for name in _CANVAS_IDS if name in header]
     students, maximum = {}, ""
     for index, row in enumerate(rows[1:], 1):
-        if heading(row[header.index("student")]) == "pointspossible":
-            maximum = _maximum(path, row[found[0]])
-        elif plain_id(row[ids[0]]).isdigit():
+        if plain_id(row[ids[0]]).isdigit():
             students[index] = tuple(plain_id(row[i]) for i in ids)
+        elif heading(row[header.index("student")]) == "pointspossible" or (
+            not students and _DECIMAL.fullmatch(tidy(row[found[0]]))
+        ):
+            maximum = _maximum(path, row[found[0]])
     return Sheet("canvas", rows, delimiter, students, found[0], maximum)
 
 
@@ -92,14 +93,15 @@ def _names(title: str, lesson: Lesson) -> bool:
     )
 
 
-def _moodle(path: Path, rows: list[list[str]], delimiter: str, column: str | None) -> Sheet:
+def _moodle(
+    path: Path, rows: list[list[str]], delimiter: str, identifier: int, column: str | None
+) -> Sheet:
     header = [heading(cell) for cell in rows[0]]
-    first = 0 if _participant(rows[1][0]) else 1
     others = [header.index(name) for name in _MOODLE_IDS if name in header]
     students = {
         index: (student, *(plain_id(row[i]) for i in others))
         for index, row in enumerate(rows)
-        if index and (student := _participant(row[first]))
+        if index and (student := _participant(row[identifier]))
     }
     if "scale" in header:
         raise UserError(f"{path} is for an assignment graded on a scale. Set it to points.")
@@ -126,7 +128,7 @@ def _moodle(path: Path, rows: list[list[str]], delimiter: str, column: str | Non
         ),
         None,
     )
-    maximum = _maximum(path, rows[min(students)][limit])
+    maximum = _maximum(path, max(tidy(rows[row][limit]) for row in students))
     return Sheet("moodle", rows, delimiter, students, grade, maximum, comments)
 
 

@@ -1,14 +1,16 @@
 """Decides which of the student's code is the answer to an exercise."""
 
+import re
 from dataclasses import dataclass, field, replace
 
 from grader.course import Exercise
 from grader.grading.blueprint import Blueprint, LessonCell, squeeze
 from grader.grading.intake.notebook import Cells
-from grader.grading.repair.code import statements
+from grader.grading.repair.code import Statement, reads_as_code, statements
 from grader.grading.repair.pieces import Landmark, Piece, Survey
 
 MAX_RIVALS = 2
+_USES_OWN_MACHINE = re.compile(r"\b(open|input|chdir|listdir|read_\w+|load_\w+|from_pretrained)\(")
 
 
 @dataclass(frozen=True)
@@ -108,14 +110,15 @@ def find_written(blueprint: Blueprint, cells: Cells, exercise: Exercise) -> str:
     found, elsewhere, following = [], [], False
     for cell in cells:
         is_new = bool(cell.source.strip()) and squeeze(cell.source) not in blueprint.texts
+        is_text = not (cell.is_code or reads_as_code(cell.source))
         headed = any(line.lstrip("*#_ ").startswith(marker) for line in cell.source.split("\n"))
         if exercise.answer_cell in cell.labels or headed:
             following = True
-        elif cell.is_code or (cell.source.strip() and not is_new):
+        elif not is_text or (cell.source.strip() and not is_new):
             following = False
         if is_new and following:
             found.append(cell.source.strip())
-        elif is_new and not cell.is_code:
+        elif is_new and is_text:
             elsewhere.append(cell.source.strip())
     return "\n\n".join(dict.fromkeys(found or elsewhere))
 
@@ -162,9 +165,24 @@ def _version(piece: Piece, name: str, starter: LessonCell) -> Version:
         names = wider
 
 
-def with_alias(version: Version, target: str) -> Piece:
-    """The version's code, ending with the name that our test asks for."""
-    if version.name == target:
-        return version.piece
-    alias = statements(f"\n{target} = {version.name}")
-    return replace(version.piece, statements=version.piece.statements + alias)
+def answer_code(version: Version, starter: LessonCell, target: str) -> tuple[list[Piece], Piece]:
+    """The cells to run first, and the answer cell, which ends with the name that our test uses."""
+    code: list[Statement] = []
+    rewritten: set[str] = set()
+    for statement in version.piece.statements:
+        # A starter left below its replacement would undo it.
+        if statement.key not in starter.keys:
+            rewritten |= statement.binds & starter.binds
+        elif statement.binds & rewritten and not statement.binds & statement.reads:
+            continue
+        code.append(statement)
+    # Reading the student's own file fails here, and that mustn't stop the definition below it.
+    definition = next(
+        (i for i, s in enumerate(code) if s.binds & {*starter.binds, version.name}), 0
+    )
+    local = [i for i, s in enumerate(code[:definition]) if _USES_OWN_MACHINE.search(s.text)]
+    start = max(local, default=-1) + 1
+    if version.name != target:
+        code += statements(f"\n{target} = {version.name}")
+    first = [replace(version.piece, statements=(s,), spare=False) for s in code[:start]]
+    return first, replace(version.piece, statements=tuple(code[start:]))

@@ -64,6 +64,11 @@ def parses(source: str) -> bool:
     return not any(statement.syntax_error for statement in statements(source))
 
 
+def reads_as_code(text: str) -> bool:
+    """A heading or a lone word is valid Python too, but does nothing."""
+    return parses(text) and any(s.binds or s.changes for s in statements(text))
+
+
 def starts_indented(source: str) -> bool:
     """Whether the first line of code is indented."""
     match = re.search(r"(?m)^([ \t]*)[^\s#]", source)
@@ -108,7 +113,9 @@ def _describe(nodes: list[ast.stmt], text: str, python: str) -> Statement:
         elif isinstance(node, ast.Attribute | ast.Subscript) and isinstance(node.ctx, ast.Store):
             changes.add(_root(node))
         elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
-            changes.add(_root(node.value.func))
+            changes |= (
+                {_root(node.value.func)} if isinstance(node.value.func, ast.Attribute) else set()
+            )
     if len(nodes) == 1 and isinstance(first, ast.Expr) and isinstance(first.value, ast.Call):
         arguments = [*first.value.args, *(keyword.value for keyword in first.value.keywords)]
         call = [ast.unparse(node) for node in (first.value.func, *arguments)]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from grader.grading.blueprint import ANSWER_MARKER, Blueprint, squeeze
 from grader.grading.intake.notebook import Cells
-from grader.grading.repair.code import parses, starts_indented, statements
+from grader.grading.repair.code import parses, reads_as_code, starts_indented, statements
 
 MAX_FRAGMENTS = 12
 _FENCED = re.compile(r"(?ms)^```[ \t]*\w*[ \t]*\n(.*?)^```")
@@ -35,45 +35,38 @@ def code_cells(blueprint: Blueprint, cells: Cells) -> list[CodeCell]:
         is_answer = bool(cell.labels & answers or ANSWER_MARKER.search(source))
         if is_answer and (blocks := _FENCED.findall(source)):
             source = "\n".join(blocks)
-        acts = parses(source) and any(s.binds or s.changes for s in statements(source))
-        if acts or cell.labels & answers:
+        if reads_as_code(source) or cell.labels & answers:
             found.append(CodeCell(source, cell.labels, was_text=True))
-    return _rejoin(found)
+    return _rejoin(found, set(blueprint.targets.values()))
 
 
-def _rejoin(cells: list[CodeCell]) -> list[CodeCell]:
+def _rejoin(cells: list[CodeCell], targets: set[str]) -> list[CodeCell]:
     joined, start = [], 0
     while start < len(cells):
-        first = cells[start]
-        end, source = _longest_run(cells, start)
-        labels = frozenset(label for cell in cells[start:end] for label in cell.labels)
-        joined.append(CodeCell(source, labels, first.was_text, was_split=end > start + 1))
-        start = end
+        count, source = _longest_run(cells[start : start + MAX_FRAGMENTS], targets)
+        labels = frozenset(label for cell in cells[start : start + count] for label in cell.labels)
+        joined.append(CodeCell(source, labels, cells[start].was_text, was_split=count > 1))
+        start += count
     return joined
 
 
-def _longest_run(cells: list[CodeCell], start: int) -> tuple[int, str]:
-    """Where the cells end that only make sense joined to `cells[start]`, and their source."""
-    best = start + 1, cells[start].source
-    readings = [cells[start].source]
-    for end in range(start + 1, min(start + MAX_FRAGMENTS, len(cells))):
-        following = cells[end].source
-        continues = starts_indented(following) or not parses(following)
-        if ANSWER_MARKER.match(following) or (best[0] == end and parses(best[1]) and not continues):
+def _longest_run(cells: list[CodeCell], targets: set[str]) -> tuple[int, str]:
+    """How many of the cells only make sense joined to the first, and their joint source."""
+    best = 1, cells[0].source
+    readings = [cells[0].source]
+    for count, cell in enumerate(cells[1:], 2):
+        text = cell.source
+        complete = best[0] == count - 1 and parses(best[1])
+        is_answer = parses(text) and any(s.binds & targets for s in statements(text))
+        continues = not is_answer and (starts_indented(text) or not parses(text))
+        if ANSWER_MARKER.match(text) or (complete and not continues):
             break
         # A split at the end of a line took a line break away; one within a line took nothing.
-        readings = [text + glue + following for text in readings[:2] for glue in ("\n", "")]
-        whole = [
-            text
-            for text in readings[: 4 if _may_be_cut(readings[1], following) else 1]
-            if parses(text)
-        ]
-        if whole:
-            readings = whole[:1]
-            best = end + 1, whole[0]
+        # But a stray cell that happens to fit against finished code is no part of it.
+        stands_apart = not continues or (complete and "\n" not in text.strip())
+        stray = stands_apart and not cell.labels & cells[0].labels
+        glues = ["\n"] if stray or "#" in readings[0].rpartition("\n")[2] else ["\n", ""]
+        readings = [reading + glue + text for reading in readings[:2] for glue in glues]
+        if whole := next(filter(parses, readings), None):
+            readings, best = [whole], (count, whole)
     return best
-
-
-def _may_be_cut(glued: str, following: str) -> bool:
-    """Whether gluing within the line is worth a try: not if that would hide code in a comment."""
-    return "#" not in glued.removesuffix(following).rpartition("\n")[2] or not parses(following)

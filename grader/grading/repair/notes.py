@@ -34,7 +34,8 @@ def describe(
         for note in answers[test.exercise].notes:
             exercises[note].append(test.exercise)
         copies = sum(landmark.cell is test for landmark in landmarks)
-        if test.id in edited:
+        emptied = copies == 0 and any(test.id in cell.labels for cell in saved)
+        if test.id in edited or emptied:
             exercises["restored the edited test"].append(test.exercise)
         elif copies == 0:
             exercises["restored the missing test"].append(test.exercise)

@@ -110,10 +110,6 @@ class _Surveyor:
             ours = {key for c in self.blueprint.with_role("install") for key in c.keys}
             found = tuple(s for s in found if s.key not in ours)
             piece = replace(piece, spare=not piece.owner)
-        if labelled and labelled.role == "test" and not any(map(checked_exercise, found)):
-            self._add(piece, found)
-            self.found.items.append(Landmark(labelled, edited=True))
-            return
         run: list[Statement] = []
         index = 0
         while index < len(found):

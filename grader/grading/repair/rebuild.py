@@ -10,7 +10,7 @@ from typing import cast
 from grader.grading.blueprint import Blueprint, LessonCell
 from grader.grading.execution.job import Cell, Role
 from grader.grading.intake.notebook import Cells
-from grader.grading.repair.answers import Answer, find_answer, find_written, with_alias
+from grader.grading.repair.answers import Answer, answer_code, find_answer, find_written
 from grader.grading.repair.mend import code_cells
 from grader.grading.repair.notes import describe
 from grader.grading.repair.ordering import Step, in_running_order
@@ -57,7 +57,7 @@ def rebuild(blueprint: Blueprint, saved: Cells, modules: frozenset[str] = frozen
     attempted = {key: digest(text.split()) for key, text in written.items() if text}
     doubts = {}
     for starter in starters:
-        if work := _work_on(starter, answers[starter.exercise], found):
+        if work := _work_on(blueprint, starter, answers[starter.exercise], found):
             attempted[starter.exercise] = digest(work)
         if _needs_newer_python(answers[starter.exercise]):
             doubts[starter.exercise] = "its f-string may be valid from Python 3.12, but not here"
@@ -66,19 +66,27 @@ def rebuild(blueprint: Blueprint, saved: Cells, modules: frozenset[str] = frozen
     return Rebuilt(cells, rivals, written, attempted, notes, doubts, own_modules)
 
 
-def _work_on(starter: LessonCell, answer: Answer, found: Survey) -> list[str]:
+def _work_on(blueprint: Blueprint, starter: LessonCell, answer: Answer, found: Survey) -> list[str]:
     """What the student wrote for an exercise, in its cell or in the helpers that it uses."""
     if answer.chosen is None:
         return []
-    used = list(answer.chosen.piece.statements)
+    # One cell may hold several answers.
+    others = set().union(*(cell.binds for cell in blueprint.with_role("answer"))) - starter.binds
+    used = [s for s in answer.chosen.piece.statements if others.isdisjoint(s.binds)]
     names = {name for statement in used for name in statement.reads | statement.reads_later}
     for item in reversed(found.items):
-        if isinstance(item, Piece) and item.owner in ("", starter.exercise) and not item.spare:
-            for statement in item.statements:
-                if statement.binds & names and statement not in used:
+        if not isinstance(item, Piece) or item.spare or item is answer.chosen.piece:
+            continue
+        if item.owner in ("", starter.exercise):
+            for statement in reversed(item.statements):
+                if statement.binds & names:
                     used.append(statement)
                     names |= statement.reads | statement.reads_later
-    keys = [statement.key for statement in used]
+    keys = [
+        statement.key
+        for statement in used
+        if statement.binds or statement.changes or statement.syntax_error
+    ]
     return [] if set(keys) <= set(starter.keys) else keys
 
 
@@ -101,7 +109,8 @@ def _assemble(blueprint: Blueprint, found: Survey, answers: dict[str, Answer]) -
         add_helpers(before[ours.id])
         cell = Cell(ours.id, cast(Role, ours.role), ours.source, ours.exercise)
         if ours.role == "answer" and (chosen := answers[ours.exercise].chosen):
-            piece = with_alias(chosen, blueprint.targets[ours.exercise])
+            first, piece = answer_code(chosen, ours, blueprint.targets[ours.exercise])
+            add_helpers(first)
             steps.append(Step(replace(cell, source=piece.source), piece.statements))
         else:
             steps.append(Step(cell, ours.statements))
@@ -146,11 +155,12 @@ def _without_answers(piece: Piece, answers: dict[str, Answer]) -> Piece:
     for answer in answers.values():
         if answer.chosen and (unused := [v for v in answer.unused if v.piece is piece]):
             taken = answer.chosen.piece.binds | {version.name for version in unused}
-            kept = tuple(s for s in piece.statements if s.binds and not s.binds & taken)
-            rest = tuple(
-                s for s in piece.statements if s.changes and not (s.binds or s.reads & taken)
+            kept = tuple(
+                statement
+                for statement in piece.statements
+                if statement.binds or statement.changes
+                if taken.isdisjoint(statement.binds or statement.reads)
             )
-            kept = tuple(s for s in piece.statements if s in kept or s in rest)
             piece = replace(piece, statements=kept, context=kept)
     return piece
 

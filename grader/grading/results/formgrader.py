@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from html import escape
 from typing import Any
 
@@ -45,7 +45,7 @@ def autograded_notebook(
         code = [(c.id, c.source) for c in work.cells if c.role != "demo" or c.id in outputs]
     else:
         code = [(cell.id, cell.source) for cell in blueprint.with_role("answer", "test")]
-    for cell_id, source in code:
+    for cell_id, source in _with_rivals(code, work):
         ours = blueprint.by_id.get(cell_id)
         is_test = bool(ours and ours.role == "test")
         cells.append(
@@ -63,6 +63,17 @@ def autograded_notebook(
         cells.append(_text_cell(cell.id, _block(markdown_html(text or cell.source)), cell.metadata))
     notebook = {"cells": cells, "metadata": blueprint.metadata, "nbformat": 4, "nbformat_minor": 5}
     return json.dumps(notebook, ensure_ascii=False)
+
+
+def _with_rivals(code: list[tuple[str, str]], work: Rebuilt | None) -> Iterator[tuple[str, str]]:
+    """Each cell, and after an answer any other version of it, for the marker to compare."""
+    for cell_id, source in code:
+        yield cell_id, source
+        for number, cells in enumerate(work.rivals if work else ()):
+            for cell in cells:
+                if cell.id == cell_id and cell.role == "answer" and cell.source != source:
+                    heading = "# Another version in the same notebook, which was not graded:"
+                    yield f"{cell_id}-other-{number}", f"{heading}\n{cell.source}"
 
 
 def _block(html: str) -> str:

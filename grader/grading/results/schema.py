@@ -11,6 +11,8 @@ def create(path: str) -> None:
     # nbgrader's __init__ loads a whole Jupyter server, which its database code doesn't need.
     if spec := find_spec("nbgrader"):
         sys.modules["nbgrader"] = module_from_spec(spec)
+    # jsonschema can do without this, and building its grammar takes longer than all the rest.
+    sys.modules["rfc3987_syntax"] = None  # type: ignore[assignment]
     from alembic.runtime.migration import MigrationContext
     from alembic.script import ScriptDirectory
     from nbgrader.api import Base
