@@ -19,7 +19,7 @@ STARTERS = {
     "07.2": "task-mismatch",
     "07.3": "keyword-swallowed",
     "07.4": "unknown-spelling",
-    "07.5": "label-out-of-range",
+    "07.5": "label-dtype",
     "07.6": "trainer-dropped-column",
 }
 KEEP = {"remove_unused_columns": False}
