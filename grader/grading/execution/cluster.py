@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import logging
 import threading
 import time
 import uuid
@@ -110,6 +111,8 @@ class ClusterRunner:
     def _connect(self) -> None:
         import distributed
 
+        # It would print a traceback for each of the failures that are put into words here.
+        logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
         address = self._settings.scheduler
         try:
             self._client = distributed.Client(
