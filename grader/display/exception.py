@@ -37,7 +37,9 @@ def explain(error: BaseException) -> list[Picture]:
     frames = [f for f in traceback.extract_tb(error.__traceback__) if not _is_ours(f.filename)]
     own = [frame for frame in frames if _library(frame.filename) is None and frame.line]
     if own:
-        where = "this cell" if own[-1].name == "<module>" else f"`{own[-1].name}`"
+        # A lambda or a comprehension has a frame of its own, but no name that a learner knows.
+        named = [f.name for f in own if f.filename == own[-1].filename and f.name[0] != "<"]
+        where = f"`{named[-1]}`" if named else "the cell"
         parts.append(paragraph(f"At line {own[-1].lineno} of {where}: `{own[-1].line}`"))
     if len(frames) > 1:
         calls = [f"{_library(f.filename) or 'your code'}, in {f.name}" for f in frames[-25:]]
