@@ -73,15 +73,22 @@ class Lab:
 
     def run(self, text):
         cell = self.cell(text)
-        cell.locator(".jp-InputPrompt").click()
-        self.page.keyboard.press("Control+Enter")
+        cell.locator(".cm-content").click()
+        self.run_active_cell()
         return cell
+
+    def run_active_cell(self):
+        prompt = self.page.locator(".jp-CodeCell.jp-mod-active .jp-InputPrompt")
+        before = prompt.inner_text()
+        self.page.keyboard.press("Control+Enter")
+        expect(prompt).not_to_have_text(before, timeout=PATIENCE_MS)
+        expect(prompt).to_have_text(re.compile(r"\d"), timeout=PATIENCE_MS)
 
     def type_over(self, text, source):
         self.cell(text).locator(".cm-content").click()
         self.page.keyboard.press("ControlOrMeta+a")
         self.page.keyboard.insert_text(source)
-        self.page.keyboard.press("Control+Enter")
+        self.run_active_cell()
 
     def run_in_new_cell_below(self, text, source):
         self.cell(text).locator(".jp-InputPrompt").click()
@@ -89,7 +96,7 @@ class Lab:
         new = self.page.locator(".jp-CodeCell.jp-mod-active").filter(has_not_text=text)
         new.locator(".cm-content").click()
         self.page.keyboard.insert_text(source)
-        self.page.keyboard.press("Control+Enter")
+        self.run_active_cell()
         return self.cell(source.splitlines()[-1])
 
 
