@@ -44,7 +44,7 @@ def register(commands: Any) -> None:
         metavar="FILE",
         help="default: upload-canvas.csv or upload-moodle.csv in DIR",
     )
-    _add_lessons(export, "the lessons to add up (default: all that were graded)")
+    _add_lessons(export, "the lessons to add up, if DIR holds several; may be repeated")
     export.add_argument("--column", metavar="TITLE", help="the assignment's column in Canvas")
     export.add_argument(
         "--missing-as-zero", action="store_true", help="give 0 for a lesson that wasn't handed in"

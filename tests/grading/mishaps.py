@@ -130,8 +130,7 @@ def shuffled(work):
 def turned_into_text(work):
     work.answer(1)["cell_type"] = "raw"
     work.answer(2)["cell_type"] = work.test(3)["cell_type"] = "markdown"
-    work.add(f"```python\n{work.answer(4)['source']}\n```", work.answer(4), "markdown")
-    work.take_answer(4)
+    work.add(f"Mine:\n```python\n{work.take_answer(4)}\n```", work.answer(4), "markdown")
 
 
 @mishap()
@@ -154,7 +153,13 @@ def uses_a_demonstration(work):
 
 @mishap(note="syntax error")
 def leftovers(work):
-    for source in ("def (:", "1 / 0", "%matplotlib inline\n!echo hi\nlen?", "  print('indented')"):
+    for source in (
+        "def (:",
+        "1 / 0",
+        "%matplotlib inline\n!echo hi\nlen?",
+        "  print('indented')",
+        "%reset -f",
+    ):
         work.add(source, after=work.test(1))
     work.answer(2)["source"] = "%%time\n" + work.answer(2)["source"] + "\nmake_loader()"
     work.add(WRONG_2)

@@ -115,6 +115,7 @@ def version_3(data):
     [
         ({"a.json": b"\xef\xbb\xbf" + FULL}, ALL),
         ({"a": FULL + b"\0" * 99}, ALL),
+        ({"a": b'{"metadata": {"widgets": "' + b"x" * 9000 + b'"},' + FULL[1:]}, ALL),
         ({"a.ipynb": Work().text().encode("cp1252", "replace")}, ALL),
         ({"a.ipynb.gz": gzip.compress(FULL)}, ALL),
         ({"a.ipynb": zipped({"a.ipynb": FULL})}, ALL),

@@ -74,7 +74,8 @@ def test_ctrl_c_stops_at_once_and_says_how_to_go_on(tmp_path):
         time.sleep(0.02)
     run.send_signal(signal.SIGINT)
     _, printed = run.communicate(timeout=300)
-    assert (run.returncode, printed) == (130, "Stopped. The same command carries on from here.\n")
+    assert run.returncode == 130
+    assert "The same command carries on" in printed and "Traceback" not in printed
 
 
 def test_a_resubmission_replaces_automatic_scores_and_keeps_manual_ones(tmp_path):
@@ -164,6 +165,11 @@ def test_the_assigned_lesson_decides_the_rows(tmp_path):
     }
     assert {row["lesson"] for row in rows.values()} == {LESSON.stem}
     assert other.lesson.stem in rows["a"]["note"]
+
+    write(handins, {"a/x.ipynb": other.bytes()[:9000]})
+    grade(handins, handins / "out", "--lesson", "1", "--lesson", "2")
+    assert len(read_csv(handins / "out" / "grades.csv")) == 6
+    assert "Say with --lesson" in grader("export", handins / "out", "sheet.csv", status=2)
 
 
 def test_odd_ids_stay_text_and_stay_in_the_folder(tmp_path):

@@ -26,6 +26,8 @@ MAX_ATTEMPTS = 8
 # Zip files keep times to two seconds, and files that were copied together differ by less.
 SAME_TIME = 2.0
 _EXPORTS = {".py", ".html", ".htm", ".md", ".txt", ".tex", ".rtf", ".mhtml", ".webarchive"}
+_SEARCHED_BYTES = 5_000_000
+_NOTEBOOK_KEYS = re.compile(r'"(cell_type|nbformat|kernelspec)"')
 _COPY_NUMBER = re.compile(r"(?:\((\d+)\)|-Copy(\d+)|-(\d+)|[ _-]v(\d+))(?:\.\w+)*$")
 
 
@@ -163,11 +165,11 @@ def _read(file: File, contents: Contents, modules: frozenset[str]) -> bool:
     is_json = head.startswith(("{", "<<<<<<<"))
     if head.startswith(("%PDF", "Rar!", "7z")) or file.suffix in {".doc", ".docx"}:
         _report(contents, file, "is not a notebook, and can't be run", damaged=False)
-    elif is_json and (named or re.search(r'"(cells|nbformat\w*|worksheets|kernelspec)"', head)):
+    elif is_json and (named or _NOTEBOOK_KEYS.search(decode(file.head(_SEARCHED_BYTES)))):
         _read_notebook(file, contents, modules)
         return True
     elif named or file.suffix in _EXPORTS:
-        text = decode(file.read()) if named else decode(file.head(5_000_000))
+        text = decode(file.read()) if named else decode(file.head(_SEARCHED_BYTES))
         what = "a web page" if head.startswith("<") else "a script or other text"
         cause = f"is {what}, not a notebook" if text.strip("\0 \t\r\n") else "is empty"
         if named or lessons_mentioned(text):

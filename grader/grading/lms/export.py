@@ -76,6 +76,9 @@ def _read(results: Path, lessons: Sequence[str]) -> tuple[dict[str, list[Mark]],
             raise UserError(f"The last run in {results} didn't finish. Run `grader grade` again.")
         if absent := sorted(set(lessons) - set(folder.facts["lessons"])):
             raise UserError(f"The last run in {results} didn't grade {', '.join(absent)}.")
+        if not lessons and len(folder.facts["lessons"]) > 1:
+            choices = ", ".join(folder.facts["lessons"])
+            raise UserError(f"Say with --lesson which lessons make up the grade: {choices}.")
         write_reports(folder, book)
         lessons = lessons or folder.facts["lessons"]
         marks = defaultdict(list)

@@ -130,7 +130,10 @@ def _without_definition(pieces: list[Piece], starter: LessonCell, target: str) -
         return Answer(notes=[f"no answer found: nothing defines {target}"])
     piece = own[-1]
     functions = [
-        name for s in piece.statements if s.reads_later or "def " in s.text for name in s.binds
+        name
+        for s in piece.statements
+        if s.reads_later or "def " in s.text
+        for name in sorted(s.binds)
     ]
     rivals = [_version(piece, name, starter) for name in reversed(functions)][:MAX_RIVALS]
     notes = [] if any(s.syntax_error for s in piece.statements) else [f"nothing defines {target}"]

@@ -23,6 +23,7 @@ def code_cells(blueprint: Blueprint, cells: Cells) -> list[CodeCell]:
     """Every cell that holds code, whatever its type, with broken statements joined up again."""
     prose = {squeeze(cell.source) for cell in blueprint.with_role("prose", "written")}
     answers = {cell.id for cell in blueprint.with_role("answer")}
+    targets = set(blueprint.targets.values())
     found = []
     for cell in cells:
         source = cell.source
@@ -31,13 +32,13 @@ def code_cells(blueprint: Blueprint, cells: Cells) -> list[CodeCell]:
         if cell.is_code:
             found.append(CodeCell(source, cell.labels))
             continue
-        # Fenced code counts only in an answer's own cell: anywhere else it is being talked about.
-        is_answer = bool(cell.labels & answers or ANSWER_MARKER.search(source))
-        if is_answer and (blocks := _FENCED.findall(source)):
-            source = "\n".join(blocks)
+        # Fenced code that defines no answer is only being talked about.
+        fenced = "\n".join(_FENCED.findall(source))
+        if any(statement.binds & targets for statement in statements(fenced)):
+            source = fenced
         if reads_as_code(source) or cell.labels & answers:
             found.append(CodeCell(source, cell.labels, was_text=True))
-    return _rejoin(found, set(blueprint.targets.values()))
+    return _rejoin(found, targets)
 
 
 def _rejoin(cells: list[CodeCell], targets: set[str]) -> list[CodeCell]:

@@ -23,6 +23,8 @@ from grader.grading.repair.mend import CodeCell
 _BOUNDARY = re.compile(r"(?im)^(?=#+[ \t]*(?:Exercise|Check)[ \t]+\d\d?\.\d)")
 _CHECK_LINE = re.compile(r"(?m)^(grader\.check\(.*\)[ \t]*)$")
 _INSTALLING = re.compile(r"(?m)^[ \t]*[%!].*\b(pip3?|conda|mamba|apt(-get)?)\b.* install\b")
+# The student ran the set-up again after this. Here it runs once.
+_RESETTING = re.compile(r"(?m)^%reset\b")
 _FOR_THE_LEARNER = {"grader.hint", "grader.progress"}
 
 
@@ -181,7 +183,9 @@ class _Surveyor:
             if only_colab and any(name.startswith("google.colab") for name in statement.imports):
                 self.colab_names |= statement.binds
                 self.found.uses_colab = True
-            elif statement.reads & self.colab_names and not statement.binds:
+            elif not statement.binds and (
+                statement.reads & self.colab_names or _RESETTING.search(statement.text)
+            ):
                 continue
             elif _INSTALLING.search(statement.text) and not statement.binds:
                 self.found.installs = True

@@ -108,23 +108,15 @@ def read_marks(
         results = [book.stored(student.student, lesson.stem) for lesson in lessons]
         if not (any(results) or student.student in present or student.student in enrolled):
             continue
+        here = student.student in present
         for lesson, stored in zip(lessons, results, strict=True):
             remarks = ["not on the roster"] if enrolled and student.student not in enrolled else []
-            current = student.student in present and (
-                lesson.stem in student.lessons or student.unplaced
-            )
             exercises = _exercises(book, lesson, stored) if stored else ()
-            mark = Mark(student, lesson, stored, exercises, ())
-            if (
-                stored
-                and not current
-                and not stored.record.ran
-                and mark.status == "review"
-                and student.student in present
-            ):
-                stored, exercises = None, ()  # The unreadable file has been withdrawn.
-            if stored and not current:
-                remarks.append("not among the latest hand-ins, so the earlier result stands")
+            if stored and not (here and (lesson.stem in student.lessons or student.unplaced)):
+                if here and not stored.record.ran and all(e.score is None for e in exercises):
+                    stored, exercises = None, ()  # An unreadable file has been withdrawn.
+                else:
+                    remarks.append("not among the latest hand-ins, so the earlier result stands")
             if not stored and (others := sorted(set(student.lessons) - graded)):
                 remarks.append(f"handed in {', '.join(others)} instead")
             yield Mark(student, lesson, stored, exercises, tuple(remarks))
