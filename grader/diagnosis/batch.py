@@ -38,7 +38,7 @@ class Trial:
         return [fields(row) for row in self.rows]
 
     def tensor(self, name: str) -> Any:
-        value = self.batch.get(name)
+        value: Any = self.batch.get(name)
         return value if torch.is_tensor(value) and not value.is_meta else None
 
     def array(self, name: str) -> Any:
@@ -137,7 +137,7 @@ class Line:
         batch = {IDS: self.ids, MASK: self.mask, "labels": self.labels}
         drawn = {name: torch.tensor(row[None]) for name, row in batch.items() if row is not None}
         marks = tuple((0, int(position)) for position in positions)
-        return Evidence(drawn, f"Row {self.number}, as the model gets it", marks)
+        return Evidence(drawn, [self.number], "model", marks)
 
 
 def read_lines(trials: list[Trial], pad: int | None, ends: set[int]) -> list[Line]:
@@ -195,8 +195,8 @@ def _find_unmasked_padding(batch: list[Line], pad: int | None, ends: set[int]) -
     if max((max(run) for run in runs), default=0) < 2 + own:
         return
     # A token that also turns up inside the text is no padding, whatever a config says.
-    inside = sum(int((line.tokens == pad).sum()) for line in batch) - sum(map(max, runs))
-    if not own and inside > len(batch) / 4:
+    inside = sum(int((line.tokens == pad).sum()) for line in batch) - sum(map(sum, runs))
+    if inside > len(batch) / 4:
         return
     for line, (left, right) in zip(batch, runs, strict=True):
         places = np.flatnonzero(line.real)

@@ -91,7 +91,10 @@ class Case:
 
     @cached_property
     def lines(self) -> list[Line]:
-        return read_lines(self.trials, self.special("pad"), self.ends)
+        pad = self.special("pad")
+        return read_lines(
+            self.trials, min(self.ends, default=None) if pad is None else pad, self.ends
+        )
 
     @cached_property
     def labelled(self) -> list[Line]:
@@ -109,11 +112,11 @@ class Case:
         """The share of targets that equal the token `shift` places to their right."""
         same = total = 0
         for line in self.labelled:
-            if line.per_token:
-                labels = line.labels[: len(line.ids) - shift]
-                counted = (labels != IGNORE) & line.real[shift:]
-                same += int((labels == line.ids[shift:])[counted].sum())
-                total += int(counted.sum())
+            places = np.flatnonzero(line.labels != IGNORE)
+            places = places[(places + shift >= 0) & (places + shift < len(line.ids))]
+            places = places[line.real[places + shift]]
+            same += int((line.labels[places] == line.ids[places + shift]).sum())
+            total += len(places)
         return same / total if total else 0.0
 
     @cached_property
@@ -135,7 +138,7 @@ class Case:
         mask = self.special("mask")
         if mask is not None and counts[tokens == mask].sum() > len(shown) / 4:
             return "masked"
-        if max(self.agreement(0), self.agreement(1)) > 0.9:
+        if any(self.agreement(shift) > 0.9 for shift in (0, 1, -1)):
             return "causal"
         if self.tokenizer is None and len(shown) and counts.max() > max(3, len(shown) / 2):
             return "masked"

@@ -29,7 +29,7 @@ CAUSES = {
         "This isn't a dataset of rows",
         _RAGGED,
         "Pass one split, whole, so each row is a dict.",
-        ("no-labels", "attention-mask-missing"),
+        ("not-tokenized", "no-padding", "lists-not-tensors", "no-labels", "attention-mask-missing"),
     ),
     "not-tokenized": Cause(
         "There are no token ids", _LISTS, "Return the tokenizer's output from `map`, and keep it."

@@ -1,5 +1,6 @@
 """Collate one batch after another, and explain each new way in which that fails."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -10,7 +11,7 @@ from grader.diagnosis.fetching import Fetching
 from grader.diagnosis.findings import Finding
 from grader.diagnosis.mending import Mending, collate, lent_pad_token
 from grader.diagnosis.rules import container, shared, uneven
-from grader.diagnosis.source import Source
+from grader.diagnosis.source import Budget, Source
 from grader.diagnosis.untouched import preserved, reseed
 from grader.diagnosis.values import IDS, LABEL_NAMES, MASK, fields, ids_name, is_text, plain
 
@@ -26,7 +27,7 @@ class Collating:
         self.needed: set[tuple[str, str | None]] = set()
 
     def try_batches(self, plan: list[list[int]], typical: bool) -> None:
-        lost = 0
+        lost, budget = 0, Budget()
         for numbers in plan:
             if lost >= _MAX_LOST_BATCHES or self.case.found("not-tokenized"):
                 return
@@ -36,6 +37,8 @@ class Collating:
             else:
                 trial.typical = typical and not trial.repaired
                 self.case.trials.append(trial)
+                if typical and budget.spent(*trial.rows):
+                    return
 
     def _try(self, numbers: list[int]) -> Trial | None:
         whole = self.rows.fetch(numbers)
@@ -50,6 +53,10 @@ class Collating:
             output = collate(self.case, rows)
         except Exception as error:
             return self._explain(numbers, whole, error)
+        if output is None:
+            nothing = TypeError("it returned None, not a batch")
+            self.case.report(shared.unexplained("The collator", numbers, nothing))
+            return None
         return Trial(numbers, rows, output)
 
     def _output(self, rows: list[Any]) -> dict[str, Any] | None:
@@ -88,9 +95,9 @@ class Collating:
             repair for repair in mending.offered if (repair.cause, repair.column) in self.needed
         ]
         # Repairs that remove rows are reported each time, so that every such row is named.
-        if known and not {"missing-values", "empty-sequence"} & {r.cause for r in known}:
-            if trial := mending.attempt(known):
-                return trial
+        repeats = known and not {"missing-values", "empty-sequence"} & {r.cause for r in known}
+        if repeats and (trial := mending.attempt(known)):
+            return trial
         mended = mending.fewest()
         if not mended or any(repair.cause == "no-labels" for repair in mended[0]):
             if restored := self._with_dropped_columns(numbers, whole, error):
@@ -132,23 +139,20 @@ class Collating:
         bad = [number for number, output in alone.items() if output is None]
         for name in (IDS, "[0]", *LABEL_NAMES) if not bad else ():
             # The collator makes this column itself, and it works for rows of one length.
-            made = {n: output.get(name) for n, output in alone.items() if output}
+            made = {n: output.get(name, ()) for n, output in alone.items() if output}
             sizes = {n: value.shape[-1] for n, value in made.items() if torch.is_tensor(value)}
             if len(set(sizes.values())) > 1 and self._pads_neither(numbers, whole, sizes):
                 return (uneven.labels if name in LABEL_NAMES else uneven.inputs)(
                     case, name, sizes, []
                 )
-        if bad == numbers and not case.trials:
-            if is_text(cells.get(IDS)) or (IDS not in cells and self._content_with_ids(cells)):
-                bare = not isinstance(whole[0], dict) and not any(map(is_text, cells.values()))
-                return (
-                    container.bare_rows(case, whole[0]) if bare else container.not_tokenized(case)
-                )
-        if (
-            case.tokenizer is not None
-            and case.tokenizer.pad_token_id is None
-            and "NoneType" in str(error)
+        never_works = bad == numbers and not case.trials
+        if never_works and (
+            is_text(cells.get(IDS)) or (IDS not in cells and self._content_with_ids(cells))
         ):
+            bare = not isinstance(whole[0], Mapping) and not any(map(is_text, cells.values()))
+            return container.bare_rows(case, whole[0]) if bare else container.not_tokenized(case)
+        padless = case.tokenizer is not None and case.tokenizer.pad_token_id is None
+        if padless and "NoneType" in str(error):
             # The collator took its copy of pad_token_id before one could be lent.
             return shared.no_pad_token()
         return shared.unexplained("The collator", bad or numbers, error)

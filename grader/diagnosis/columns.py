@@ -1,6 +1,6 @@
 """A summary of every row of each column, from which to pick the rows likeliest to fail."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,6 +21,8 @@ from grader.diagnosis.values import (
 
 _SLICE_ROWS = 16_384
 _MAX_CLASSES = 200
+# Below one row in this many, gathering a selection costs less than scanning its whole table.
+_SMALL_SHARE = 200
 
 
 @dataclass
@@ -63,17 +65,17 @@ def suspects(columns: Mapping[str, Column]) -> list[int]:
     return list(dict.fromkeys(rows))
 
 
-def scan_arrow(dataset: Any) -> dict[str, Column]:
-    """Summarise a whole `datasets.Dataset` from its Arrow buffers, a slice at a time."""
-    table, order = dataset.data.table, None
-    if dataset._indices is not None:
-        if len(dataset) <= 2000:
-            table = pa.concat_tables(
-                dataset.data.fast_slice(row, 1) for row in dataset._indices.column(0).to_pylist()
-            ).combine_chunks()
-        else:
-            order = dataset._indices.column(0).to_numpy()
-    stored, index = np.arange(len(table), dtype=np.int32), np.arange(len(dataset), dtype=np.int32)
+def scan_arrow(dataset: Any, rows: Sequence[int] | None = None) -> dict[str, Column]:
+    """Summarise a `datasets.Dataset`, or `rows` of it, from its Arrow buffers, slice by slice."""
+    table = dataset.data.table
+    order = None if dataset._indices is None else dataset._indices.column(0).to_numpy()
+    if rows is not None:
+        order = np.asarray(rows) if order is None else order[np.asarray(rows)]
+    size = len(table) if order is None else len(order)
+    if order is not None and size * _SMALL_SHARE < len(table):
+        pieces = (dataset.data.fast_slice(int(row), 1) for row in order)
+        table, order = pa.concat_tables(pieces).combine_chunks(), None
+    stored, index = np.arange(len(table), dtype=np.int32), np.arange(size, dtype=np.int32)
     columns = {}
     for name in table.column_names:
         column, start = Column.blank(stored), 0

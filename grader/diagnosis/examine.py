@@ -37,6 +37,7 @@ def examine_data(pipeline: Pipeline) -> Report:
             _collate(case, source)
             read = source.coverage()
         _judge(case)
+        case.findings.extend(container.column_alone(case))
     rows = len({number for trial in case.trials for number in trial.numbers})
     done = f"; collated {count(rows, 'row')} in {count(len(case.trials), 'batch')}"
     return _report(case, read + done * bool(rows))
@@ -44,7 +45,9 @@ def examine_data(pipeline: Pipeline) -> Report:
 
 def examine_batch(batch: Any, pipeline: Pipeline) -> Report:
     trial = Trial([], [], batch)
-    first = next(filter(is_sequence, [trial.batch.get(IDS), *trial.batch.values(), batch]), ())
+    first: Any = next(
+        filter(is_sequence, [trial.batch.get(IDS, 0), *trial.batch.values(), batch]), ()
+    )
     trial.numbers = list(range(1 if IDS in trial.batch and depth(first) < 2 else len(first)))
     case = Case(pipeline, trials=[trial], example=dict(trial.batch))
     with quiet_and_seeded():
@@ -83,11 +86,6 @@ def _reporting(case: Case, stage: str, rows: list[int] | None = None) -> Iterato
     try:
         yield
     except Exception as error:
-        import os  # DEBUG
-        import traceback
-
-        if os.environ.get("DIAG_DEBUG"):
-            traceback.print_exc()  # DEBUG
         case.report(shared.unexplained(stage, rows or [], error))
 
 

@@ -1,15 +1,19 @@
 """Get rows as the collator will, after Trainer's removal of columns, and explain a failure."""
 
-from collections.abc import Collection
+import copy
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from grader.diagnosis.case import Case
+from grader.diagnosis.findings import Finding
 from grader.diagnosis.mending import lent_pad_token
 from grader.diagnosis.rules import container, shared, uneven
 from grader.diagnosis.rules.repairs import Rows
 from grader.diagnosis.source import Source
-from grader.diagnosis.values import IDS, fields, leaves
+from grader.diagnosis.values import IDS, fields, is_missing, is_text, leaves
 
 
 class Fetching:
@@ -89,7 +93,29 @@ class Fetching:
             case.report(shared.missing_values(case, gaps[0], bad), error)
         elif pads and case.tokenizer.pad_token_id is None:
             case.report(shared.no_pad_token(), error)
+        elif bad and (finding := self._blame_a_list(bad)):
+            case.report(finding, error)
         elif not bad and len(set(sizes.values())) > 1:
             case.report(uneven.inputs(case, IDS, sizes, []), error)
         else:
             case.report(shared.unexplained("Reading the dataset", bad or numbers, error), error)
+
+    def _blame_a_list(self, bad: list[int]) -> Finding | None:
+        """A dataset class that keeps a list for each column: does another value there cure it?"""
+        data, row = self.source.data, bad[0]
+        for name, values in getattr(data, "__dict__", {}).items():
+            if not isinstance(values, list | np.ndarray) or len(values) != self.source.size:
+                continue
+            value = values[row]
+            gaps = [k for k, cell in fields(value).items() if is_missing(cell)]
+            if not gaps and not is_text(value):
+                continue
+            sound = (v for v in values if not any(map(is_missing, fields(v).values())))
+            twin, other = copy.copy(data), next(sound, 0) if gaps else 0
+            vars(twin)[name] = [*values[:row], other, *values[row + 1 :]]
+            if self._quietly([row], twin):
+                if gaps:
+                    column = gaps[0] if isinstance(value, Mapping) else name
+                    return shared.missing_values(self.case, column, bad)
+                return shared.string_labels(self.case, name, value, bad)
+        return None

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from grader.diagnosis.causes import CAUSES
 
@@ -15,8 +15,15 @@ class Evidence:
     """A few rows to draw, and the (row, position) cells to point at."""
 
     batch: Any
-    caption: str
+    rows: list[int]
+    receiver: str
     mark: tuple[tuple[int, int], ...] = ()
+
+    @property
+    def caption(self) -> str:
+        drawn = list(range(len(self.rows)))
+        aside = "" if self.rows == drawn else f" (drawn as {name_rows(drawn)})"
+        return f"What the {self.receiver} gets for {name_rows(self.rows)}{aside}"
 
 
 @dataclass
@@ -78,9 +85,10 @@ class Report:
 
 
 def root_first(findings: Iterable[Finding]) -> list[Finding]:
-    """Order by stage, advice last; drop repeats and the echoes of other findings."""
+    """Order by severity, then by stage; drop repeats and the echoes of other findings."""
     stages = list(CAUSES)
-    ordered = sorted(findings, key=lambda f: (f.severity == "advice", stages.index(f.cause)))
+    severities = get_args(Severity)
+    ordered = sorted(findings, key=lambda f: (severities.index(f.severity), stages.index(f.cause)))
     echoes = {echo for f in ordered if f.severity != "advice" for echo in CAUSES[f.cause].explains}
     kept: dict[tuple[str, str | None], Finding] = {}
     for finding in ordered:

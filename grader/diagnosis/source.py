@@ -14,11 +14,21 @@ from grader.diagnosis.columns import Column, scan_arrow, scan_rows, suspects
 from grader.diagnosis.discovery import reachable
 from grader.diagnosis.findings import count
 from grader.diagnosis.pipeline import Pipeline
-from grader.diagnosis.values import IDS, clone
+from grader.diagnosis.values import IDS, bulk, clone
 
-MAX_SAMPLED_ROWS = 10_000
-MAX_SAMPLING_SECONDS = 5.0
+_MAX_SAMPLED_ROWS = 10_000
 _MAX_SAMPLER_ROWS = 200_000
+
+
+class Budget:
+    """Ends a stage early where rows are slow to make or large to keep."""
+
+    def __init__(self, seconds: float = 5.0, values: int = 20_000_000) -> None:
+        self.deadline, self.values = time.monotonic() + seconds, values
+
+    def spent(self, *kept_rows: Any) -> bool:
+        self.values -= sum(map(bulk, kept_rows))
+        return self.values < 0 or time.monotonic() > self.deadline
 
 
 class Source:
@@ -48,11 +58,11 @@ class Source:
 
     def _read_stream(self) -> list[Any]:
         rows: list[Any] = []
-        deadline = time.monotonic() + MAX_SAMPLING_SECONDS
+        budget = Budget()
         try:
-            for row in itertools.islice(self.data, MAX_SAMPLED_ROWS):
+            for row in itertools.islice(self.data, _MAX_SAMPLED_ROWS):
                 rows.append(row)
-                if time.monotonic() > deadline:
+                if budget.spent(row):
                     break
         except Exception as error:
             self.stream_error = error
@@ -75,18 +85,21 @@ class Source:
         return rows if self.arrow else clone(rows)
 
     def scan(self) -> None:
-        if self.arrow:
-            self.columns = self.stored = scan_arrow(self.data)
-        if not self.arrow or self.transformed:
+        data, rows = self.data, None
+        if isinstance(data, torch_data.Subset):
+            data, rows = data.dataset, data.indices
+        if isinstance(data, datasets.Dataset):
+            self.columns = self.stored = scan_arrow(data, rows)
+        if not self.stored or data.format["type"] == "custom":
             self.columns = scan_rows(self._sample())
 
     def _sample(self) -> Iterator[tuple[int, Any]]:
-        numbers = np.linspace(0, self.size - 1, min(self.size, MAX_SAMPLED_ROWS)).round()
+        numbers = np.linspace(0, self.size - 1, min(self.size, _MAX_SAMPLED_ROWS)).round()
         step = self.pipeline.batch_size if self.transformed else 1
         groups = [numbers[i : i + step].astype(int).tolist() for i in range(0, len(numbers), step)]
-        deadline = time.monotonic() + MAX_SAMPLING_SECONDS
+        budget = Budget()
         for group in groups:
-            if len(self.unreadable) >= 20 or time.monotonic() > deadline:
+            if len(self.unreadable) >= 20 or budget.spent():
                 return
             try:
                 rows = self.data.__getitems__(group) if step > 1 else [self.data[group[0]]]
@@ -98,7 +111,7 @@ class Source:
         sampled = len(next(iter(self.columns.values())).index) if self.columns else 0
         if self.streamed:
             return f"Read the first {count(self.size, 'row')} of the stream"
-        if sampled == self.size or (self.arrow and not self.transformed):
+        if sampled == self.size:
             return f"Scanned all {count(self.size, 'row')}"
         return f"Sampled {sampled:,} of {count(self.size, 'row')}"
 
@@ -107,7 +120,9 @@ class Source:
         pipeline, loader = self.pipeline, self.pipeline.loader
         size = 1 if self.unbatched else pipeline.batch_size
         odd = [*self.unreadable[:size], *suspects(self.columns)]
-        odd = list(dict.fromkeys(odd + (suspects(self.stored) if self.transformed else [])))
+        odd = list(
+            dict.fromkeys(odd + (suspects(self.stored) if self.stored is not self.columns else []))
+        )
         # The scan predicts what a library collator makes of token ids. Other code may do
         # anything, so it gets more rows.
         library = getattr(pipeline.collate, "__module__", "").startswith(("transformers", "torch"))

@@ -2,7 +2,9 @@
 
 import copy
 import dataclasses
+import math
 from collections.abc import Mapping
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -21,17 +23,27 @@ def fields(row: Any) -> dict[str, Any]:
     """A row's cells by name. The parts of a tuple are "[0]", "[1]"; a bare value is "row"."""
     if isinstance(row, Mapping):
         return dict(row)
-    if dataclasses.is_dataclass(row) and hasattr(row, "__dict__"):
+    if hasattr(row, "_asdict"):
+        return row._asdict()
+    if _is_record(row):
         return {name: value for name, value in vars(row).items() if value is not None}
     if isinstance(row, tuple | list) and any(is_sequence(x) or isinstance(x, str) for x in row[:2]):
         return {f"[{place}]": value for place, value in enumerate(row)}
     return {"row": row}
 
 
+def _is_record(row: Any) -> bool:
+    return hasattr(row, "__dict__") and (dataclasses.is_dataclass(row) or hasattr(row, IDS))
+
+
 def with_fields(row: Any, cells: dict[str, Any]) -> Any:
     """A row of the same build as `row` that holds `cells`."""
-    if isinstance(row, Mapping) or dataclasses.is_dataclass(row):
+    if isinstance(row, Mapping):
         return cells
+    if hasattr(row, "_asdict"):
+        return type(row)(**cells)
+    if _is_record(row):
+        return SimpleNamespace(**cells)
     return cells.get("row") if "row" in cells else tuple(cells.values())
 
 
@@ -45,7 +57,7 @@ def clone(value: Any) -> Any:
         return list(value)
     if type(value) in (list, tuple):
         return type(value)(clone(item) for item in value)
-    if isinstance(value, np.ndarray | Mapping) or dataclasses.is_dataclass(value):
+    if isinstance(value, np.ndarray | Mapping) or _is_record(value):
         try:
             return copy.deepcopy(value)
         except (TypeError, RuntimeError):
@@ -63,6 +75,8 @@ def plain(value: Any) -> Any:
     """Tensors and arrays as Python lists and numbers."""
     if isinstance(value, torch.Tensor):
         return value.detach().cpu().tolist()
+    if isinstance(value, Mapping):
+        return {name: plain(cell) for name, cell in value.items()}
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, list | tuple):
@@ -85,6 +99,15 @@ def leaves(value: Any) -> list[Any]:
     if value and isinstance(value[0], list | tuple):
         return [leaf for item in value for leaf in leaves(item)]
     return value
+
+
+def bulk(row: Any) -> int:
+    """Roughly how many values a row holds."""
+    cells = fields(row).values()
+    return sum(
+        math.prod(c.shape) if hasattr(c, "shape") else len(c) if is_sequence(c) else 1
+        for c in cells
+    )
 
 
 def depth(value: Any) -> int:

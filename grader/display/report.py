@@ -1,6 +1,7 @@
 """A diagnosis as HTML and as terminal text."""
 
 import textwrap
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from grader.display.batch import draw
@@ -31,7 +32,12 @@ def _parts(report: "Report") -> list[Picture]:
     else:
         order = ", root cause first" if len(report.problems) > 1 else ""
         head = card("plain", "DIAGNOSIS", f"{tally}{order}", extent)
-    return [head, *(_finding(finding, report.tokenizer) for finding in report.findings)]
+    errors = [finding.error for finding in report.findings]
+    cards = [
+        _finding(finding, report.tokenizer, with_error=finding.error not in errors[:place])
+        for place, finding in enumerate(report.findings)
+    ]
+    return [head, *cards]
 
 
 def _wrapped(text: str, *, muted: bool = False) -> Picture:
@@ -39,14 +45,18 @@ def _wrapped(text: str, *, muted: bool = False) -> Picture:
     return Picture(paragraph(text, muted=muted).html, lines)
 
 
-def _finding(finding: "Finding", tokenizer: Any) -> Picture:
+def _finding(finding: "Finding", tokenizer: Any, *, with_error: bool) -> Picture:
     parts = [_wrapped(finding.message)]
     if evidence := finding.evidence:
-        parts.append(draw(evidence.batch, tokenizer, title=evidence.caption, mark=evidence.mark))
+        # Rows that hold no tokens can't be drawn, and the message stands without them.
+        with suppress(TypeError, ValueError):
+            parts.append(
+                draw(evidence.batch, tokenizer, title=evidence.caption, mark=evidence.mark)
+            )
     parts += [Picture("<p><b>Fix</b></p>", "Fix:"), verbatim(finding.fix)]
-    if finding.error and finding.error not in finding.message:
+    if with_error and finding.error and finding.error not in finding.message:
         error = textwrap.fill(finding.error, _WIDTH - 4)
-        parts.append(folded("The error that this causes", error, opened=True))
+        parts.append(folded("The error that you would see", error, opened=True))
     lesson = f"`{finding.lesson}.ipynb`" if finding.lesson else ""
     parts.append(facts({"Cause": f"`{finding.cause}`", "Lesson": lesson}))
     return card(_TONES[finding.severity], finding.severity.upper(), finding.title, *parts)

@@ -8,12 +8,14 @@ from datasets import Dataset, DatasetDict
 from tests.diagnosis.parts import (
     ANSWERS,
     CLASSES,
+    FIXED,
     TEXTS,
     Rows,
     Setup,
     bert,
     bert_tokenizer,
     by_hand,
+    by_position,
     causal,
     changed,
     classified,
@@ -37,7 +39,6 @@ from tests.diagnosis.parts import (
 )
 
 FORMS = []
-FIXED = {"padding": "max_length", "max_length": 20, "truncation": True}
 
 
 def form(cause, *, silent=False, fix_runs=False):
@@ -249,11 +250,6 @@ def second_segment_unknown(ok):
 
 @form("eos-masked", silent=True)
 def pad_is_eos(ok):
-    def by_position(batch):
-        return batch | {
-            "labels": batch["input_ids"].masked_fill(batch["attention_mask"] == 0, -100)
-        }
-
     return Setup(documents(), then(causal(), by_position) if ok else causal(), gpt2())
 
 
@@ -292,13 +288,8 @@ def prompt_mask_discarded(ok):
 
 @form("labels-overwritten", silent=True)
 def own_collator_copies_the_ids(ok):
-    def copy_ids(batch):
-        return batch | {
-            "labels": batch["input_ids"].masked_fill(batch["attention_mask"] == 0, -100)
-        }
-
     return Setup(
-        instructions(), keeping_labels() if ok else then(keeping_labels(), copy_ids), llama()
+        instructions(), keeping_labels() if ok else then(keeping_labels(), by_position), llama()
     )
 
 

@@ -27,6 +27,7 @@ def sentences(count=24, seed=0):
 
 TEXTS = sentences()
 ANSWERS = sentences(seed=1)
+FIXED = {"padding": "max_length", "max_length": 20, "truncation": True}
 CLASSES = [number % 3 for number in range(len(TEXTS))]
 
 
@@ -156,6 +157,55 @@ def by_hand(**fills):
 
 def then(collator, change):
     return lambda rows: change(dict(collator(rows)))
+
+
+def raw():
+    return table({}, text=TEXTS, labels=CLASSES)
+
+
+def tokenizing(rows, tokenizer=None):
+    batch = (tokenizer or bert_tokenizer())(
+        [row["text"] for row in rows], padding=True, return_tensors="pt"
+    )
+    return {**batch, "labels": torch.tensor([row["labels"] for row in rows])}
+
+
+def blocks(end="<|endoftext|>", size=16, remainder=False):
+    ids = [token for row in documents(end=end)["input_ids"] for token in row]
+    stop = len(ids) if remainder else len(ids) - len(ids) % size
+    return with_labels(table({}, input_ids=[ids[i : i + size] for i in range(0, stop, size)]))
+
+
+def tensors():
+    encoded = bert_tokenizer()(TEXTS, return_tensors="pt", **FIXED)
+    return encoded["input_ids"], encoded["attention_mask"], torch.tensor(CLASSES)
+
+
+def choices():
+    rows = [dict(bert_tokenizer()([text] * 3, ANSWERS[:3])) | {"label": 1} for text in TEXTS]
+    return Dataset.from_list(rows)
+
+
+def answers():
+    encoded = bert_tokenizer()(TEXTS, ANSWERS)
+    return table(encoded, start_positions=[0, 5] * 12, end_positions=[0, 6] * 12)
+
+
+def padded_to(dataset, width=40, pad=50256):
+    def widen(row):
+        gap = width - len(row["input_ids"])
+        mask = [1] * (width - gap) + [0] * gap
+        return {
+            "input_ids": row["input_ids"] + [pad] * gap,
+            "attention_mask": mask,
+            "labels": row["labels"] + [-100] * gap,
+        }
+
+    return [widen(row) for row in dataset]
+
+
+def by_position(batch):
+    return batch | {"labels": batch["input_ids"].masked_fill(batch["attention_mask"] == 0, -100)}
 
 
 def changed(values, row, value):

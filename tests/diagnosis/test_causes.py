@@ -8,6 +8,7 @@ import pytest
 import transformers
 from torch.utils.data import DataLoader
 
+from grader.diagnosis import reference
 from grader.diagnosis.causes import CAUSES
 from tests.diagnosis.faults import FORMS
 
@@ -58,3 +59,15 @@ def test_running_the_fix_cures_it(build):
     setup.collator = names["loader"].collate_fn if "loader" in names else names["collator"]
     assert build.cause not in [finding.cause for finding in setup.diagnose().problems]
     setup.run()
+
+
+@pytest.mark.parametrize("message", reference.MESSAGES)
+def test_the_libraries_really_raise_each_documented_message(message):
+    loud = [build for build in FORMS if not build.silent]
+    raised_by = {build.cause for build in loud if message in real_error(build)}
+    assert set(reference.MESSAGES[message]) <= raised_by
+
+
+def test_the_reference_covers_every_cause():
+    page = reference.render()
+    assert [name for name in CAUSES if f"| `{name}` |" not in page] == ["unexplained"]

@@ -1,5 +1,6 @@
 """Pipelines that work as their owners mean them to: none may get an error or a warning."""
 
+import collections
 import dataclasses
 import functools
 import tempfile
@@ -8,12 +9,11 @@ import numpy as np
 import pytest
 import torch
 import transformers as tf
-from datasets import ClassLabel, Dataset, concatenate_datasets
+from datasets import ClassLabel, concatenate_datasets
 from torch.utils import data
 from torch.utils.data import DataLoader
 
 from grader import diagnose, diagnose_batch
-from tests.diagnosis.faults import FIXED
 from tests.diagnosis.models import (
     Bag,
     NextToken,
@@ -28,12 +28,18 @@ from tests.diagnosis.models import (
 from tests.diagnosis.parts import (
     ANSWERS,
     CLASSES,
+    FIXED,
+    SMALL,
     TEXTS,
+    answers,
     bert,
     bert_tokenizer,
+    blocks,
     by_hand,
+    by_position,
     causal,
     changed,
+    choices,
     classified,
     documents,
     gpt2,
@@ -42,49 +48,21 @@ from tests.diagnosis.parts import (
     keeping_labels,
     llama,
     masking,
+    padded_to,
     padding,
+    raw,
     t5,
     t5_tokenizer,
     table,
     tagged,
     tagging,
+    tensors,
     then,
+    tokenizing,
     trainer,
     translated,
     with_labels,
 )
-
-
-def raw():
-    return table({}, text=TEXTS, labels=CLASSES)
-
-
-def tokenizing(rows, tokenizer=None):
-    batch = (tokenizer or bert_tokenizer())(
-        [row["text"] for row in rows], padding=True, return_tensors="pt"
-    )
-    return {**batch, "labels": torch.tensor([row["labels"] for row in rows])}
-
-
-def blocks(end="<|endoftext|>", size=16, remainder=False):
-    ids = [token for row in documents(end=end)["input_ids"] for token in row]
-    stop = len(ids) if remainder else len(ids) - len(ids) % size
-    return with_labels(table({}, input_ids=[ids[i : i + size] for i in range(0, stop, size)]))
-
-
-def tensors():
-    encoded = bert_tokenizer()(TEXTS, return_tensors="pt", **FIXED)
-    return encoded["input_ids"], encoded["attention_mask"], torch.tensor(CLASSES)
-
-
-def choices():
-    rows = [dict(bert_tokenizer()([text] * 3, ANSWERS[:3])) | {"label": 1} for text in TEXTS]
-    return Dataset.from_list(rows)
-
-
-def answers():
-    encoded = bert_tokenizer()(TEXTS, ANSWERS)
-    return table(encoded, start_positions=[0, 5] * 12, end_positions=[0, 6] * 12)
 
 
 def first_pieces():
@@ -121,23 +99,6 @@ def chats():
     return rows
 
 
-def padded_to(dataset, width=40, pad=50256):
-    def widen(row):
-        gap = width - len(row["input_ids"])
-        mask = [1] * (width - gap) + [0] * gap
-        return {
-            "input_ids": row["input_ids"] + [pad] * gap,
-            "attention_mask": mask,
-            "labels": row["labels"] + [-100] * gap,
-        }
-
-    return [widen(row) for row in dataset]
-
-
-def by_position(batch):
-    return batch | {"labels": batch["input_ids"].masked_fill(batch["attention_mask"] == 0, -100)}
-
-
 def appending_the_end(rows):
     rows = [{"input_ids": [*row["input_ids"], 50256]} for row in rows]
     return by_position(dict(padding(gpt2_tokenizer())(rows)))
@@ -164,6 +125,9 @@ class Features:
     input_ids: list
     attention_mask: list
     label: int
+
+
+Named = collections.namedtuple("Named", "input_ids attention_mask labels")
 
 
 class Stream(data.IterableDataset):
@@ -208,6 +172,17 @@ def left():
 
 
 HEALTHY = {
+    "named tuples": lambda: diagnose(
+        [Named(*row) for row in zip(*tensors(), strict=True)], None, bert()
+    ),
+    "a loss that masks padding itself": lambda: diagnose(
+        with_labels(classified(labels=None), lambda ids: [x % 2 for x in ids]),
+        tagging(label_pad_token_id=0),
+        tf.ElectraForPreTraining(tf.ElectraConfig(**SMALL, embedding_size=8)),
+    ),
+    "a batch to predict on": lambda: diagnose_batch(
+        bert_tokenizer()(TEXTS, padding=True, return_tensors="pt"), bert()
+    ),
     "sentence pairs": lambda: diagnose(
         table(bert_tokenizer()(TEXTS, ANSWERS), label=CLASSES), padding(), bert()
     ),

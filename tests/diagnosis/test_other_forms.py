@@ -1,5 +1,7 @@
 """The same causes in other pipelines, and several at once."""
 
+import functools
+
 import numpy as np
 import pytest
 import torch
@@ -9,7 +11,6 @@ from torch.utils import data
 from torch.utils.data import DataLoader
 
 from grader import diagnose, diagnose_batch
-from tests.diagnosis.faults import FIXED
 from tests.diagnosis.models import (
     Bag,
     Tagger,
@@ -23,13 +24,18 @@ from tests.diagnosis.models import (
 from tests.diagnosis.parts import (
     ANSWERS,
     CLASSES,
+    FIXED,
     TEXTS,
     Rows,
+    answers,
     bert,
     bert_tokenizer,
+    blocks,
     by_hand,
+    by_position,
     causal,
     changed,
+    choices,
     classified,
     documents,
     gpt2,
@@ -38,26 +44,20 @@ from tests.diagnosis.parts import (
     keeping_labels,
     llama,
     masking,
+    padded_to,
     padding,
+    raw,
     t5,
     t5_tokenizer,
     table,
     tagged,
     tagging,
+    tensors,
     then,
+    tokenizing,
     trainer,
     translated,
     with_labels,
-)
-from tests.diagnosis.test_healthy import (
-    answers,
-    blocks,
-    by_position,
-    choices,
-    padded_to,
-    raw,
-    tensors,
-    tokenizing,
 )
 
 LONG = changed(TEXTS, 20, "late " * 40)
@@ -107,7 +107,71 @@ def two_steps(rows):
     return {name: torch.tensor([row[name] for row in rows]) for name in rows[0]}
 
 
+class Columns(data.Dataset):
+    def __init__(self, labels):
+        self.encoded, self.targets = bert_tokenizer()(TEXTS, padding=True), labels
+
+    def __len__(self):
+        return len(self.targets)
+
+    def __getitem__(self, number):
+        row = {name: torch.tensor(values[number]) for name, values in self.encoded.items()}
+        return row | {"labels": torch.tensor(self.targets[number])}
+
+
+def masked_by_id(batch):
+    real = batch["input_ids"] != 50256
+    return by_position(batch | {"attention_mask": real.long()})
+
+
 BROKEN = [
+    ("missing-values", lambda: diagnose(Columns(changed(CLASSES, 5, None)), None, bert())),
+    ("string-labels", lambda: diagnose(Columns(NAMES), None, bert())),
+    (
+        "eos-masked",
+        lambda: diagnose(documents(), then(by_hand(input_ids=50256), masked_by_id), gpt2()),
+    ),
+    (
+        "eos-missing",
+        lambda: diagnose(
+            with_labels(documents([t * 4 for t in TEXTS], truncation=True, max_length=8)),
+            keeping_labels(),
+            gpt2(),
+        ),
+    ),
+    (
+        "double-shift",
+        lambda: diagnose(with_labels(documents(), lambda ids: ids[1:]), keeping_labels(), gpt2()),
+    ),
+    (
+        "double-shift",
+        lambda: diagnose(
+            with_labels(documents(), lambda ids: [-100, *ids[:-1]]), keeping_labels(), gpt2()
+        ),
+    ),
+    (
+        "double-shift",
+        lambda: diagnose(
+            translated().map(lambda r: {"labels": [0, *r["labels"]]}),
+            keeping_labels(t5_tokenizer()),
+            t5(),
+        ),
+    ),
+    ("wrong-container", lambda: diagnose(classified()["input_ids"], None, bert())),
+    (
+        "no-padding",
+        lambda: diagnose(
+            TEXTS, lambda texts: {"input_ids": torch.tensor(bert_tokenizer()(texts)["input_ids"])}
+        ),
+    ),
+    (
+        "no-labels",
+        lambda: diagnose(classified(labels=None, Label=CLASSES), padding(), use="trainer"),
+    ),
+    (
+        "extra-dimension no-padding",
+        lambda: diagnose([dict(bert_tokenizer()(t, return_tensors="pt")) for t in TEXTS]),
+    ),
     ("wrong-container", lambda: diagnose(bert_tokenizer()(TEXTS), padding())),
     ("wrong-container", lambda: diagnose(classified()[:10], padding(), bert())),
     ("wrong-container", lambda: diagnose(DataLoader(DatasetDict(train=classified()), 2))),
@@ -302,7 +366,7 @@ BROKEN = [
     ("no-pad-token", no_pad_in_transform),
     (
         "no-pad-token",
-        lambda: diagnose(raw(), lambda rows, t=gpt2_tokenizer(pad=None): tokenizing(rows, t)),
+        lambda: diagnose(raw(), functools.partial(tokenizing, tokenizer=gpt2_tokenizer(pad=None))),
     ),
     (
         "token-id-out-of-range",

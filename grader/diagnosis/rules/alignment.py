@@ -15,7 +15,7 @@ def check(case: Case) -> Iterator[Finding]:
     rules = {
         "tag": (_wrong_width, _opposite_sides, _tags_padded_by_the_collator, _tags_in_a_block),
         "masked": (_wrong_width, _opposite_sides),
-        "causal": (_wrong_width, _opposite_sides, _shifted, _not_copies),
+        "causal": (_shifted, _wrong_width, _opposite_sides, _not_copies),
         "seq2seq": (_decoder_shifted,),
     }
     for rule in rules.get(case.task or "", ()) if case.trains and case.labelled else ():
@@ -101,7 +101,7 @@ def _tags_in_a_block(case: Case) -> Finding | None:
     """Word tags that were padded by hand: one unbroken run, then words without a tag."""
     short = []
     for line in case.labelled:
-        tagged = np.flatnonzero(line.labels[line.real] != IGNORE) if line.per_token else []
+        tagged = np.flatnonzero(line.labels[line.real] != IGNORE) if line.per_token else ()
         if not len(tagged):
             continue
         if tagged[-1] - tagged[0] + 1 != len(tagged) or tagged[0] > 1:
@@ -128,16 +128,24 @@ def _holds_a_word(case: Case, tokens: np.ndarray) -> bool:
 
 def _shifted(case: Case) -> Finding | None:
     lines, model = [line for line in case.labelled if len(line.targets)], case.model
-    if not lines or case.agreement() > 0.9 or case.agreement(1) <= 0.9:
+    step = next((step for step in (0, 1, -1) if case.agreement(step) > 0.9), 0)
+    if not step or lines[0].trial.guessed or case.pipeline.custom_loss:
         return None
-    if lines[0].trial.guessed or case.pipeline.custom_loss or (model and not model.shifts_labels):
+    if model and not model.shifts_labels:
         return None
+    for trial in case.trials:
+        trial.unsafe |= not all(line.per_token for line in lines)
+    held, effect = (
+        ("next", "the token after next")
+        if step > 0
+        else ("previous", "the token that it has just been shown")
+    )
     return case.about(
         "double-shift",
         lines,
-        "Each label is already the next token, and the model shifts its labels by one again. "
-        "It is being trained to predict the token after next.",
-        "labels = list(input_ids)  # not input_ids[1:]: the model shifts them itself",
+        f"Each label is the {held} token, so the labels have been shifted by hand, and the model "
+        f"shifts them again. It is being trained to predict {effect}.",
+        "labels = list(input_ids)  # unshifted: the model shifts them itself",
         severity="error" if model else "warning",
     )
 
@@ -174,7 +182,10 @@ def _decoder_shifted(case: Case) -> Finding | None:
     lines, trial = case.labelled, case.labelled[0].trial
     labels, shown = trial.array("labels"), trial.array("decoder_input_ids")
     start = case.model.setting("decoder_start_token_id") if case.model else None
-    fix = '# Pass the targets as they are; the model makes decoder_input_ids from them.\nbatch.pop("decoder_input_ids", None)'
+    fix = (
+        "# Pass the targets as they are; the model makes decoder_input_ids from them.\n"
+        'batch.pop("decoder_input_ids", None)'
+    )
 
     def lags(steps: int) -> bool:
         early = labels[:, : labels.shape[1] - steps]
@@ -183,15 +194,24 @@ def _decoder_shifted(case: Case) -> Finding | None:
 
     if shown is not None and shown.shape == labels.shape and not lags(1):
         if lags(0):
-            message = "`decoder_input_ids` equals `labels`, so the decoder is shown each token that it is asked to predict."
+            message = (
+                "`decoder_input_ids` equals `labels`, so the decoder is shown "
+                "each token that it is asked to predict."
+            )
             return case.about("labels-misaligned", lines, message, fix, severity="error")
         if lags(2):
-            message = "`decoder_input_ids` lags two steps behind `labels`, so the model is trained to predict the token after next."
+            message = (
+                "`decoder_input_ids` lags two steps behind `labels`, so the model is "
+                "trained to predict the token after next."
+            )
             return case.about("double-shift", lines, message, fix, severity="error")
     opener = start is None or start in (case.special("bos"), case.special("cls"))
     if not opener and all(
         len(line.targets) > 1 and line.labels[0] == start != line.labels[1] for line in lines
     ):
-        message = "The labels begin with the decoder's start token, as if shifted already, and the model shifts them again."
+        message = (
+            "The labels begin with the decoder's start token, as if shifted already, "
+            "and the model shifts them again."
+        )
         return case.about("double-shift", lines, message, fix)
     return None

@@ -90,6 +90,10 @@ def _no_ids(case: Case, trial: Trial) -> Iterator[Finding]:
     wide = any(depth(value) > 1 and not is_text(value) for value in cells.values())
     if case.pipeline.use != "trainer" and (nested or (wide and (trial.guessed or not model))):
         return
+    if trial.guessed and not any(map(is_text, case.example.values())):
+        if case.pipeline.use == "trainer" and trial.rows and not isinstance(trial.rows[0], Mapping):
+            yield container.bare_rows(case, trial.rows[0])
+        return
     finding = container.not_tokenized(case)
     if trial.rows and IDS in trial.cells[0]:
         finding.message = f"The collator returns {listed(cells)}, but no `input_ids`."

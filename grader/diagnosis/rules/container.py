@@ -1,11 +1,12 @@
 """Before the first row: is this a dataset of rows at all, and does it hold token ids?"""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import datasets
 
 from grader.diagnosis.case import Case
+from grader.diagnosis.causes import CAUSES
 from grader.diagnosis.findings import Finding, brief, listed
 from grader.diagnosis.values import (
     IDS,
@@ -60,13 +61,25 @@ def bare_rows(case: Case, row: Any) -> Finding:
     what = f"The data is the column `{column}` alone, so each" if column else "Each"
     return Finding(
         "wrong-container",
-        f"{what} row is a bare {type(row).__name__}, such as {brief(row)}. The collator expects "
-        "each row to be a dict, with names such as `input_ids`.",
+        f"{what} row is a bare {type(row).__name__}, such as {brief(row)}. The collator and the "
+        "model expect named values: a dict with keys such as `input_ids`.",
         f'loader = DataLoader(dataset, collate_fn=collator)  # not dataset["{column}"]'
         if column
         else '# Make each row a dict:\n{"input_ids": ids, "attention_mask": mask, "labels": label}',
         column=column,
     )
+
+
+def column_alone(case: Case) -> Iterator[Finding]:
+    """One column can do as a dataset. Where it doesn't, that is why."""
+    data = case.pipeline.data
+    tokenized = IDS in (getattr(getattr(data, "source", None), "column_names", None) or ())
+    if (
+        isinstance(data, datasets.Column)
+        and tokenized
+        and case.found(*CAUSES["wrong-container"].explains)
+    ):
+        yield bare_rows(case, data[0])
 
 
 def not_tokenized(case: Case) -> Finding:

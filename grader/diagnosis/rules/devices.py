@@ -11,7 +11,10 @@ from grader.diagnosis.findings import Finding, listed
 from grader.diagnosis.model import Model
 from grader.diagnosis.pipeline import Pipeline
 
-_MOVE = "batch = {name: value.to(model.device) for name, value in batch.items()}"
+_MOVE = (
+    "device = next(model.parameters()).device\n"
+    "batch = {name: value.to(device) for name, value in batch.items()}"
+)
 
 
 def moved_early(name: str, device: Any, needs_cpu: str) -> Finding:
@@ -19,7 +22,7 @@ def moved_early(name: str, device: Any, needs_cpu: str) -> Finding:
         "device-mismatch",
         f"`{name}` is on {device} before it leaves the DataLoader, and {needs_cpu} works only "
         "with tensors on the CPU.",
-        f"# Keep the dataset and the collator on the CPU, and move each batch in the loop:\n{_MOVE}",
+        f"# Keep dataset and collator on the CPU, and move each batch in the loop:\n{_MOVE}",
         column=name,
     )
 

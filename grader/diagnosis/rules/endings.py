@@ -1,5 +1,6 @@
 """Will the model learn to stop?"""
 
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from grader.diagnosis.batch import Line
 from grader.diagnosis.case import Case
 from grader.diagnosis.findings import Finding, count
-from grader.diagnosis.values import IGNORE
+from grader.diagnosis.values import IDS, IGNORE, MASK
 
 
 def check(case: Case) -> Iterator[Finding]:
@@ -52,7 +53,11 @@ def _hidden_ends(case: Case, line: Line, causal: bool) -> list[int] | None:
         stored = [label for label in line.stored_labels if label != IGNORE]
         return [] if stored and stored[-1] in case.ends else None
     after_target = np.append(False, line.labels[:-1] != IGNORE)
-    ends = np.isin(line.ids, list(case.ends)) & line.real
+    # A mask that is made by id hides the text's own end token along with the padding.
+    stored, real = line.stored(IDS), line.real.copy()
+    if stored and sum(line.stored(MASK) or [len(stored)]) == real.sum() + 1:
+        real[1:] |= line.real[:-1]
+    ends = np.isin(line.ids, list(case.ends)) & real
     return np.flatnonzero(ends & after_target & (line.labels == IGNORE)).tolist() or None
 
 
@@ -60,13 +65,14 @@ def _missing(case: Case, lines: list[Line], causal: bool) -> Iterator[Finding]:
     lengths = np.array([len(line.tokens if causal else line.targets) for line in lines])
     full = (lengths == lengths.max()).mean() > 0.7
     if causal and (
-        (full
-        and not _are_whole_texts(case, lines))
+        (full and not _are_whole_texts(case, lines))
         or any(line.tokens[-1] in case.ends for line in lines)
     ):
         return
-    # Without a tokenizer, a token that ends every row may be the one that is meant.
-    if case.tokenizer is None and len({int(line.targets[-1]) for line in lines}) == 1:
+    # Without a tokenizer, a token that ends most rows may be the one that is meant.
+    commonest = Counter(int(line.targets[-1]) for line in lines).most_common(1)[0][1]
+    size = case.model.vocabulary if case.model else None
+    if case.tokenizer is None and (commonest > len(lines) / 2 or min(case.ends) >= (size or 0)):
         return
     fix = "tokenizer(sources, text_target=targets)  # adds the end token to the labels"
     if causal:
@@ -76,11 +82,11 @@ def _missing(case: Case, lines: list[Line], causal: bool) -> Iterator[Finding]:
     yield case.about(
         "eos-missing",
         lines,
-        f"{case.token(min(case.ends))} is a target in none of the {count(len(lines), 'row')} tried. "
-        "The model never sees a text end, so it won't learn to stop.",
+        f"The end-of-text token, {case.token(min(case.ends))}, is a target in none of the "
+        f"{count(len(lines), 'row')} tried. The model never sees a text end, "
+        "so it won't learn to stop.",
         fix,
         np.flatnonzero(lines[0].real)[-1:] if causal else (),
-        "advice" if case.tokenizer is None else "warning",
     )
 
 
@@ -97,7 +103,5 @@ def _are_whole_texts(case: Case, lines: list[Line]) -> bool:
     inner = [int(line.tokens[len(line.tokens) // 2]) for line in lines[:64]]
     if set(firsts) == {case.special("bos")}:
         return True
-    return (
-        not any(map(case.starts_a_word, firsts))
-        and np.mean([*map(case.starts_a_word, inner)]) > 0.4
-    )
+    spaced = sum(map(case.starts_a_word, inner)) > 0.4 * len(inner)
+    return spaced and not any(map(case.starts_a_word, firsts))

@@ -58,7 +58,7 @@ def _choose(case: Case, model: Model) -> Iterator[tuple[Trial, dict[str, Any]]]:
 
 
 def _shape(trial: Trial) -> tuple[int, ...]:
-    tensors = [v for v in (trial.batch.get(IDS), *trial.batch.values()) if torch.is_tensor(v)]
+    tensors = [v for v in (trial.tensor(IDS), *trial.batch.values()) if torch.is_tensor(v)]
     return (tuple(tensors[0].shape) if tensors else ()) or (1,)
 
 
@@ -125,7 +125,7 @@ def _no_loss(attempt: Pass, batch: dict[str, Any]) -> Finding | None:
 
 def _beyond_the_logits(attempt: Pass, batch: dict[str, Any]) -> Finding | None:
     """Where the loop computes the loss, it is most likely cross-entropy over the logits."""
-    labels, logits = batch.get(label_name(batch) or ""), output_of(attempt.result, "logits")
+    labels, logits = batch.get(label_name(batch) or "", ()), output_of(attempt.result, "logits")
     if (
         attempt.model.standard
         or output_of(attempt.result, "loss") is not None

@@ -15,7 +15,10 @@ from grader.diagnosis.values import IDS, IGNORE
 def check(case: Case) -> Iterator[Finding]:
     model = case.model
     trials = [trial for trial in case.trials if trial.tensor(IDS) is not None]
-    if model is None or not trials or not case.trains or case.pipeline.custom_loss:
+    if not trials or not case.trains or case.pipeline.custom_loss:
+        return
+    if model is None:
+        yield from tasks.misnamed(case, trials[0])
         return
     finding = tasks.mismatch(case, model, trials[0]) or tasks.absent(case, model, trials)
     if finding is None:

@@ -110,7 +110,7 @@ def _label_type(attempt: Pass, batch: Batch, error: Exception) -> Finding | None
 
 
 def _label_shape(attempt: Pass, batch: Batch, error: Exception) -> Finding | None:
-    labels, ids, trial = batch.get("labels"), batch.get(IDS), attempt.trial
+    labels, ids, trial = batch.get("labels", ()), batch.get(IDS, ()), attempt.trial
     if not torch.is_tensor(labels) or not torch.is_tensor(ids) or labels.ndim < 2:
         return None
     if labels.shape[1] == 1 and not attempt.fails(batch | {"labels": labels[:, 0]}):
@@ -142,7 +142,7 @@ def _unwelcome(attempt: Pass, batch: Batch, error: Exception) -> Finding | None:
     """Trainer hands over the whole batch, and a model of the user's own may refuse part of it."""
     model = attempt.model
     refused = [name for name in batch if name not in model.accepted(batch)]
-    if not refused or not isinstance(error, TypeError):
+    if attempt.case.pipeline.use != "trainer" or not refused or not isinstance(error, TypeError):
         return None
     if is_text(batch[refused[0]]) and not attempt.fails(model.accepted(batch)):
         finding = shared.string_column(refused[0], batch[refused[0]][0])
@@ -153,8 +153,9 @@ def _unwelcome(attempt: Pass, batch: Batch, error: Exception) -> Finding | None:
     if name := label_name({name: None for name in refused}):
         return Finding(
             "task-mismatch",
-            f"The batch holds `{name}`, but {model.name} takes no labels, so it can't give Trainer a loss.",
-            f"def forward(self, input_ids, attention_mask=None, {name}=None):  # and return the loss",
+            f"The batch holds `{name}`, but {model.name} takes no labels, "
+            "so it can't give Trainer a loss.",
+            f"def forward(self, input_ids, attention_mask=None, {name}=None): ...",
             column=name,
         )
     return None
@@ -167,7 +168,8 @@ def _one_row(attempt: Pass, batch: Batch, error: Exception) -> Finding | None:
         return None
     return Finding(
         "wrong-container",
-        f"`input_ids` has shape {tuple(batch[IDS].shape)}: one row, where the model expects a batch.",
+        f"`input_ids` has shape {tuple(batch[IDS].shape)}: one row, "
+        "where the model expects a batch.",
         "batch = {name: value[None] for name, value in batch.items()}",
         column=IDS,
     )

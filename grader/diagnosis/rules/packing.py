@@ -1,6 +1,7 @@
 """Several texts in one row: does the model keep them apart?"""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,9 +9,8 @@ import torch
 from grader.diagnosis.batch import Line
 from grader.diagnosis.case import Case
 from grader.diagnosis.findings import Finding
+from grader.diagnosis.model import Model
 from grader.diagnosis.values import IDS, IGNORE, MASK, fields, leaves
-
-_KEPT_TOKENS = 6
 
 
 def check(case: Case) -> Iterator[Finding]:
@@ -21,7 +21,7 @@ def check(case: Case) -> Iterator[Finding]:
     batch = {k: v for k, v in line.trial.batch.items() if k != "labels"}
     shape = batch[IDS].shape
     if all(torch.is_tensor(value) and value.shape == shape for value in batch.values()):
-        batch = {k: v[line.place, None, : start + _KEPT_TOKENS] for k, v in batch.items()}
+        batch = {k: v[line.place, None, : start + 2] for k, v in batch.items()}
         place = 0
     else:
         place = line.place
@@ -32,37 +32,34 @@ def check(case: Case) -> Iterator[Finding]:
     case.passes += 2
     if before is None or after is None or before.ndim != 3:
         return
-    change = (before - after)[place, start : start + _KEPT_TOKENS][:1].abs().max()
+    change = (before - after)[place, start].abs().max()
     if change <= 1e-5 * before[place, start].abs().max():
         return
-    why, fix = "", "outputs = model(**batch, use_cache=False)"
-    if "position_ids" not in batch:
-        why, fix = (
-            " The batch has no `position_ids` to show where a text starts.",
-            "collator = DataCollatorWithFlattening(return_position_ids=True)\nmodel.config.use_cache = False",
-        )
-    elif MASK in batch:
-        why, fix = (
-            " Given an `attention_mask`, the model doesn't look for boundaries in `position_ids`.",
-            'del batch["attention_mask"]\nmodel.config.use_cache = False',
-        )
-    elif model.setting("use_cache"):
-        why, fix = (
-            " While its cache is on, the model doesn't look for boundaries in `position_ids`.",
-            "model.config.use_cache = False",
-        )
-    else:
-        fix = "# This model can't keep packed texts apart. Pad instead:\ncollator = DataCollatorForSeq2Seq(tokenizer)"
+    why, fix = _reason(model, batch)
     yield Finding(
         "packing-leak",
-        f"Several texts share one row, and they aren't kept apart: changing the first text changes "
-        f"what the model predicts for the second, which starts at position {start}.{why}",
+        "Several texts share one row, and they aren't kept apart: changing the first changes "
+        f"what the model predicts for the second, which starts at position {start}. {why}",
         fix,
         "warning",
         IDS,
         line.trial.numbers,
         evidence=line.evidence([start]),
     )
+
+
+def _reason(model: Model, batch: dict[str, Any]) -> tuple[str, str]:
+    blind = "the model doesn't look for boundaries in `position_ids`."
+    cache_off = "model.config.use_cache = False"
+    if "position_ids" not in batch:
+        fix = f"collator = DataCollatorWithFlattening(return_position_ids=True)\n{cache_off}"
+        return "The batch has no `position_ids` to show where a text starts.", fix
+    if MASK in batch:
+        return f"Given an `attention_mask`, {blind}", f'del batch["attention_mask"]\n{cache_off}'
+    if model.setting("use_cache"):
+        return f"While its cache is on, {blind}", cache_off
+    pad = "collator = DataCollatorForSeq2Seq(tokenizer)  # pad the texts, don't pack them"
+    return "This model ignores the boundaries in `position_ids`.", pad
 
 
 def _second_text(line: Line) -> int:

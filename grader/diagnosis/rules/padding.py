@@ -104,7 +104,7 @@ def _waste(case: Case) -> Iterator[Finding]:
         len({len(line.ids) for line in lines}) == 1
         and sum(line.real.all() for line in lines) < len(lines) / 8
     ):
-        fix = f'# Leave out padding="max_length", and pad each batch to its longest row:\n{PAD_IN_COLLATOR}'
+        fix = f'# Leave out padding="max_length", and pad batch by batch:\n{PAD_IN_COLLATOR}'
     yield Finding(
         "wasteful-padding",
         f"{share:.0%} of the positions in the batches tried are padding. The model spends as much "

@@ -168,6 +168,7 @@ class Offers:
             name for name, value in self.sample.items() if is_sequence(value) and not is_text(value)
         ]
         inputs = [name for name in wide if name in INPUT_NAMES or not self.named]
+        rows = each_cell(inputs, unwrapped)(rows)
         name = next((name for name in (ids, *inputs) if name and ragged(rows, name)), None)
         if name:
             finding = partial(uneven.inputs, case, name, lengths(rows, name), rows)

@@ -28,7 +28,7 @@ def missing_values(case: Case, name: str, rows: list[int]) -> Finding:
     return Finding(
         "missing-values",
         f"`{name}` is missing (None or NaN) in {name_rows(rows)}. Only a batch that holds "
-        f"{'that row' if len(rows) == 1 else 'one of them'} goes wrong, so the fault can show late.",
+        f"{'that row' if len(rows) == 1 else 'one of them'} goes wrong, so it can show late.",
         "import numpy as np\nimport pandas as pd\n\n"
         f'dataset = dataset.filter(lambda row: not np.any(pd.isna(row["{name}"])))',
         column=name,
@@ -53,7 +53,8 @@ def empty_rows(case: Case, rows: list[int], severity: Severity = "error") -> Fin
 def extra_dimension(name: str, seen: str, rows: list[int], severity: Severity = "error") -> Finding:
     return Finding(
         "extra-dimension",
-        f"{seen}. A row should be one flat sequence, but here each is wrapped in a batch of its own.",
+        f"{seen}. A row should be one flat sequence, "
+        "but here each is wrapped in a batch of its own.",
         "row = tokenizer(text)  # one string, and no return_tensors\n"
         f'# Or unwrap each column: row["{name}"] = row["{name}"][0]',
         severity,
@@ -78,7 +79,8 @@ def string_labels(case: Case, name: str, example: Any, rows: list[int]) -> Findi
     if is_sequence(example):
         fix = (
             f'names = sorted({{tag for tags in dataset["{name}"] for tag in tags}})\n'
-            f'dataset = dataset.map(lambda row: {{"{name}": [names.index(t) for t in row["{name}"]]}})'
+            "dataset = dataset.map(\n"
+            f'    lambda row: {{"{name}": [names.index(tag) for tag in row["{name}"]]}}\n)'
         )
     elif task == "seq2seq" or (task is None and len(str(example).split()) > 3):
         fix = (

@@ -26,25 +26,18 @@ def _was_overwritten(case: Case, line: Line) -> bool:
     stored, ids = line.stored_labels, line.stored(IDS)
     if len(stored) < 2 or not ids or not line.per_token or len(ids) > len(line.ids):
         return False
-    chosen = [label for label in stored if label != IGNORE]
-    text = [t for t, seen in zip(ids, line.stored(MASK) or [1] * len(ids), strict=False) if seen]
-    # A plain copy of the ids is no loss, even one that skips the first or the special tokens.
-    if (
-        stored == ids
-        or chosen == text[1:]
-        or (set(text) - case.specials == set(chosen) - case.specials
-        and len(chosen) >= len(text) - 2
-        and chosen[:1] in (text[:1], text[1:2]))
-    ):
-        return False
     if len(stored) != len(ids):
-        return line.targets.tolist() in (text, text[:-1]) and not set(chosen) <= {*text, *case.ends}
+        mask = line.stored(MASK) or [1] * len(ids)
+        text = [token for token, seen in zip(ids, mask, strict=False) if seen]
+        foreign = set(stored) - {IGNORE, *text, *case.ends}
+        return bool(foreign) and line.targets.tolist() in (text, text[:-1])
     start = 0 if len(ids) == len(line.ids) else int(line.real.argmax())
     now, real = line.labels[start : start + len(ids)], line.real[start : start + len(ids)]
     if len(now) != len(ids):
         return False
-    new = real & (now != IGNORE) & (now != stored) & (now == ids)
-    return bool((new & ~np.isin(now, list(case.ends))).any())
+    # Gaining the first token or a special one as a target changes nothing that was meant.
+    gained = real & (now != stored) & (now == ids) & ~np.isin(now, list(case.specials))
+    return bool(gained[1:].any())
 
 
 def _overwritten(case: Case) -> Iterator[Finding]:
@@ -144,7 +137,7 @@ def _padding(case: Case) -> Iterator[Finding]:
 def _loss_counts(case: Case, line: Line, places: np.ndarray) -> bool:
     """A loss of the user's own may skip padding in its own way."""
     model, loss, batch = case.model, case.pipeline.custom_loss, line.trial.batch
-    if model is None or (model.standard and loss is None):
+    if model is None or (model.task and loss is None):
         return True
     labels = batch["labels"].cpu().clone()
     labels[line.place, places[places < labels.shape[-1]]] = IGNORE

@@ -1,5 +1,7 @@
 """Are the model and the labels for the same task, and do the labels reach the model?"""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from grader.diagnosis.batch import Trial
@@ -10,6 +12,7 @@ from grader.diagnosis.rules import shared
 from grader.diagnosis.values import (
     IDS,
     INPUT_NAMES,
+    TARGET_NAMES,
     depth,
     is_sequence,
     label_name,
@@ -130,13 +133,30 @@ def _wrong_size(case: Case, model: Model, seen: str, outputs: int) -> Finding:
     return Finding(
         "task-mismatch",
         f"{seen}, but {model.name} was built for {count(model.setting('num_labels'), 'class')}.",
-        f"model = AutoModelForSequenceClassification.from_pretrained(checkpoint, num_labels={outputs})",
+        f"model = type(model).from_pretrained(checkpoint, num_labels={outputs})",
         column=case.label_column,
     )
 
 
+def misnamed(case: Case, trial: Trial) -> Iterator[Finding]:
+    """With no model to ask, only Trainer is sure to need labels."""
+    source = next(filter(sounds_like_labels, case.example), None)
+    unlabelled = not trial.guessed and not set(TARGET_NAMES) & set(trial.batch)
+    if (
+        case.pipeline.use == "trainer"
+        and source
+        and unlabelled
+        and not case.found(*_CAUSES_OF_NO_LABELS)
+    ):
+        finding = shared.no_labels("Trainer's model needs `labels`", trial.batch, source)
+        finding.severity = "warning"
+        yield finding
+
+
 def absent(case: Case, model: Model, trials: list[Trial]) -> Finding | None:
     pipeline, wanted = case.pipeline, "start_positions" if model.task == "span" else "labels"
+    if model.task == "span" and wanted in trials[0].batch:
+        wanted = "end_positions"
     trial = next((trial for trial in trials if wanted not in trial.batch), None)
     own_loop = pipeline.use == "loop" and not model.standard and wanted not in model.required
     if trial is None or trial.guessed or own_loop or wanted not in model.parameters:
@@ -147,6 +167,9 @@ def absent(case: Case, model: Model, trials: list[Trial]) -> Finding | None:
     source = wanted if wanted in names else next(filter(sounds_like_labels, names), None)
     if model.task in ("causal", "masked") and not is_sequence(case.example.get(source or "")):
         source = None
+    if source == "label" and case.found("no-padding", "padded-per-map-batch"):
+        # The padding collator that cures those also renames this column.
+        return None
     wants = f"{model.name} needs `{wanted}` to compute a loss"
     finding = shared.no_labels(wants, trial.batch, source, wanted)
     if source == wanted:

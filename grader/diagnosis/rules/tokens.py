@@ -91,7 +91,8 @@ def too_long(
     )
     return Finding(
         "sequence-too-long",
-        f"`{name}` runs to {width:,} tokens ({name_rows(rows)}), but {holder} only {limit:,}.{runs}",
+        f"`{name}` runs to {width:,} tokens ({name_rows(rows)}), "
+        f"but {holder} only {limit:,}.{runs}",
         f"tokenizer(texts, truncation=True, max_length={limit})",
         severity,
         name,
@@ -141,7 +142,7 @@ def _doubled(case: Case, name: str) -> Iterator[Finding]:
         opener = opener and not any(token in case.ends for _, token in twice)
         if twice and (opener or len(twice) > 0.7 * len(rows)):
             line, token = twice[0]
-            places = np.flatnonzero(line.real)[[first, second]] if name == IDS else []
+            places = np.flatnonzero(line.real)[[first, second]] if name == IDS else ()
             yield Finding(
                 "double-special-tokens",
                 f"`{name}` {edge} with {case.token(token)} twice in {len(twice):,} of the "

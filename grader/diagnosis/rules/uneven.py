@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from grader.diagnosis.case import Case
-from grader.diagnosis.findings import Evidence, Finding, brief, count, name_rows
+from grader.diagnosis.findings import Evidence, Finding, brief, count
 from grader.diagnosis.rules.repairs import Rows, lengths, ragged
 from grader.diagnosis.values import MASK, label_name, leaves, sounds_like_labels
 
@@ -25,10 +25,7 @@ def _spread(sizes: dict[int, int], unit: str) -> tuple[str, list[int]]:
 
 def _drawn(rows: Rows, chosen: list[int]) -> Evidence | None:
     picked = {number: cells for number, cells in rows if number in chosen}
-    if not picked:
-        return None
-    caption = f"{name_rows(list(picked)).capitalize()}, as the collator gets them"
-    return Evidence(list(picked.values()), caption)
+    return Evidence(list(picked.values()), list(picked), "collator") if picked else None
 
 
 def inputs(case: Case, name: str, sizes: dict[int, int], rows: Rows) -> Finding:

@@ -1,0 +1,61 @@
+"""Diagnosis on a real GPU, and the CUDA messages that docs/errors.md lists."""
+
+import subprocess
+import sys
+
+import pytest
+import torch
+from torch.utils.data import DataLoader
+
+from grader import diagnose, diagnose_batch
+from grader.diagnosis.reference import CUDA_MESSAGES
+from tests.diagnosis.models import WithHead
+from tests.diagnosis.parts import FIXED, bert, classified, padding
+
+pytestmark = pytest.mark.gpu
+SAME_DEVICE, DEVICE_ASSERT = CUDA_MESSAGES
+
+
+def test_a_batch_left_on_the_cpu():
+    model, batch = bert().cuda(), padding()(list(classified()))
+    with pytest.raises(RuntimeError, match=SAME_DEVICE):
+        model(**batch)
+    assert [f.cause for f in diagnose_batch(batch, model).problems] == ["device-mismatch"]
+    assert diagnose_batch(batch.to("cuda"), model).ok
+    assert diagnose(classified(), padding(), model).ok
+
+
+@pytest.mark.parametrize("build", [bert, WithHead])
+@pytest.mark.parametrize(
+    ("cause", "config"),
+    [
+        ("token-id-out-of-range", {"vocab_size": 2000}),
+        ("sequence-too-long", {"max_position_embeddings": 8}),
+    ],
+)
+def test_finding_a_bad_index_leaves_cuda_usable(build, cause, config):
+    assert diagnose(classified(), padding(), build(**config).cuda()).findings[0].cause == cause
+    assert torch.ones(2, device="cuda").sum().item() == 2
+
+
+def test_cuda_rows_cannot_be_pinned():
+    dataset = classified(options=FIXED).with_format("torch", device="cuda")
+    loader = DataLoader(dataset, 8, pin_memory=True)
+    with pytest.raises(RuntimeError):
+        next(iter(loader))
+    assert [f.cause for f in diagnose(loader).problems] == ["device-mismatch"]
+
+
+@pytest.mark.parametrize(
+    "form", ["another_models_tokenizer", "one_late_class", "beyond_the_context"]
+)
+def test_a_bad_index_trips_the_documented_assert(form):
+    # In a process of its own, since CUDA stays broken afterwards.
+    script = (
+        f"from tests.diagnosis.faults import {form} as build\n"
+        "setup = build(False)\n"
+        "batch = setup.collator(list(setup.dataset)).to('cuda')\n"
+        "setup.model.cuda()(**batch).loss.item()"
+    )
+    run = subprocess.run([sys.executable, "-c", script], capture_output=True, encoding="utf-8")
+    assert DEVICE_ASSERT in run.stderr
