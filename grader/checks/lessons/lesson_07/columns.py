@@ -133,7 +133,7 @@ def _unread(trial: Trial) -> None:
     slip, other = trial.rng.sample(SLIPS, 2)
     ids, classes = torch.ones(2, 3, dtype=torch.int64), torch.tensor([0, 1])
     classifier, t5 = kit.tiny_bert(vocab_size=8), kit.tiny_t5(vocab_size=8)
-    cases = (
+    cases: tuple[tuple[Any, dict[str, Any], dict[str, Any]], ...] = (
         (classifier, {"labels": classes, "token_type_ids": ids}, {slip: ids}),
         (classifier, {"attention_mask": ids}, {"label": classes, other: ids}),
         (t5, {"labels": ids, "decoder_attention_mask": ids}, {"token_type_ids": ids}),
