@@ -10,7 +10,7 @@ from grader.display.plots import COLOURS, INK, _axes, _present
 
 def attention_map(model: Any, inputs: Mapping[str, Any], *, seam: int) -> None:
     """The mean attention of all layers and heads, for two texts that meet at `seam`."""
-    from matplotlib.colors import LinearSegmentedColormap, PowerNorm
+    from matplotlib.colors import LinearSegmentedColormap, PowerNorm, to_rgba
 
     with torch.no_grad():
         layers = model(**inputs, output_attentions=True).attentions
@@ -19,7 +19,7 @@ def attention_map(model: Any, inputs: Mapping[str, Any], *, seam: int) -> None:
     title = f"{leaked:.0%} of the second text's attention goes to the first"
     axes = _axes("", height=3.6)
     axes.set_title(title, color=INK, fontweight="bold")
-    fading = LinearSegmentedColormap.from_list("", [(COLOURS[0], 0.0), (COLOURS[0], 1.0)])
+    fading = LinearSegmentedColormap.from_list("", [to_rgba(COLOURS[0], 0), to_rgba(COLOURS[0])])
     axes.imshow(weights, cmap=fading, norm=PowerNorm(0.5, 0, 0.2), extent=(0, end, end, 0))
     axes.axhline(seam, color=INK, linestyle="--", linewidth=1)
     axes.axvline(seam, color=INK, linestyle="--", linewidth=1)
