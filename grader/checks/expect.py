@@ -1,12 +1,15 @@
 """Expectations that many exercises share. Each raises a Mistake that names the misconception."""
 
+import re
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import torch
 
+import grader
 from grader.checks.trial import Diagnosis, Mistake, Trial
 from grader.display.batch import draw
 from grader.display.columns import describe, plain
@@ -217,6 +220,36 @@ def batches(trial: Trial, loader: Any, *, diagnosis: Diagnosis | None = None) ->
     """One whole pass over `loader`."""
     with trial.attempt("Fetching batches from your loader", diagnosis=diagnosis):
         return list(islice(loader, MAX_BATCHES))
+
+
+def collated(trial: Trial, loader: Any, tokenizer: Any) -> list[Any]:
+    """One whole pass over `loader`, each of whose batches must be a dict."""
+    found = batches(trial, loader, diagnosis=lambda: grader.diagnose(loader, tokenizer=tokenizer))
+    for batch in found:
+        if not isinstance(batch, Mapping):
+            raise Mistake(
+                "batch-not-a-dict",
+                "Your loader's batches are not dicts.",
+                seen="`None`" if batch is None else f"`{type(batch).__name__}`",
+                expected="a dict of tensors, with names such as `input_ids`",
+                suggests="`collate_fn` is a class. It has to be an object made from that class."
+                if isinstance(getattr(loader, "collate_fn", None), type)
+                else "A batch is whatever the collator returns: look at its `return`.",
+            )
+    return found
+
+
+@contextmanager
+def explained(causes: Mapping[str, tuple[str, str]]) -> Iterator[None]:
+    """Give the answer's exception the slug and words of the first pattern that it matches."""
+    try:
+        yield
+    except Mistake as mistake:
+        for pattern, cause in causes.items():
+            if mistake.error and re.search(pattern, str(mistake.error)):
+                mistake.slug, mistake.suggests = cause
+                break
+        raise
 
 
 def batch_sizes(found: Sequence[Mapping[str, Any]], size: int) -> None:

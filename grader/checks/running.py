@@ -1,6 +1,7 @@
 """Run one check on one answer, and say what came of it."""
 
 import ast
+import dis
 import linecache
 import os
 import secrets
@@ -31,6 +32,11 @@ def run_check(exercise_id: str, answer: Any, seed: int | None = None) -> Result:
             with trial.attempt(f"Using what `{exercise.answer}` returned"):
                 exercise.judge(trial)
         except Mistake as mistake:
+            if ignored := _ignored_input(answer):
+                mistake.suggests = (
+                    f"`{exercise.answer}` never uses its argument `{ignored}`, through which the "
+                    f"check hands over data of its own. {mistake.suggests}"
+                ).strip()
             result = _failure(exercise, mistake, untouched=_is_starter(answer, exercise.id))
         except Skip as reason:
             result = Result(exercise.id, exercise.title, "skipped", "", f"skipped: {reason}")
@@ -62,6 +68,20 @@ def _expect_function(answer: Any, exercise: registry.Exercise) -> None:
             expected=f'`grader.check("{exercise.id}", {exercise.answer})`, with no brackets '
             f"after `{exercise.answer}`",
         )
+
+
+def _ignored_input(answer: Any) -> str:
+    """The first parameter, if it is never read: a notebook's global has taken its place."""
+    code = getattr(answer, "__code__", None)
+    if code is None or not code.co_argcount or hasattr(answer, "__self__"):
+        return ""
+    name = code.co_varnames[0]
+    for step in dis.get_instructions(code):
+        # Newer Pythons load two variables in one instruction.
+        loaded = step.argval if isinstance(step.argval, tuple) else (step.argval,)
+        if "LOAD_FAST" in step.opname and name in loaded:
+            return ""
+    return "" if name in code.co_cellvars else name
 
 
 def _failure(exercise: registry.Exercise, mistake: Mistake, *, untouched: bool) -> Result:

@@ -55,6 +55,7 @@ class Trial:
         self,
         *args: Any,
         may_change: bool = False,
+        in_place: str = "Something in your code works in place.",
         diagnosis: Diagnosis | None = None,
         known: dict[type[BaseException], tuple[str, str]] | None = None,
     ) -> Any:
@@ -69,8 +70,8 @@ class Trial:
                     "input-changed",
                     f"`{self.name}` changed the `{name}` that it was given.",
                     expected=f"A new object comes back, and `{name}` stays as it was.",
-                    suggests="Something in your code works in place. The caller still holds "
-                    "that object, and would find it altered the next time they use it.",
+                    suggests=f"{in_place} The caller still holds that object, and would find it "
+                    "altered the next time they use it.",
                 )
         return returned
 

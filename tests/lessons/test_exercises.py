@@ -64,3 +64,18 @@ def test_exercise_has_three_hints_and_a_reason(exercise_id):
     exercise = registry.find(exercise_id)
     assert len(set(exercise.hints)) == 3
     assert exercise.why
+
+
+def test_a_failed_answer_is_told_when_it_ignores_its_input():
+    def ignores(dataset, tokenizer, batch_size):
+        return batch_size
+
+    def reads(dataset, tokenizer, batch_size):
+        return len(dataset) + batch_size
+
+    def closes_over(dataset, tokenizer, batch_size):
+        return lambda: dataset
+
+    note = "never uses its argument `dataset`"
+    told = [note in run_check("01.2", f, seed=0).to_text() for f in (ignores, reads, closes_over)]
+    assert told == [True, False, False]

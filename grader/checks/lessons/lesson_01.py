@@ -57,7 +57,8 @@ def _read_the_file(trial: Trial) -> None:
     path = kit.write_csv({"sentence": sentences, "topic": topics}, delimiter=";")
     split_at_commas = (
         "wrong-separator",
-        "The lines were cut in the wrong places, so some have more pieces than the header.",
+        "The lines were cut into columns in the wrong places, so some have more pieces than the "
+        "header. (The CSV reader calls that tokenizing. No tokenizer is involved.)",
     )
     with kit.scratch_cache():
         loaded = trial.call(path, known={DatasetGenerationError: split_at_commas})
@@ -75,6 +76,12 @@ def _read_the_file(trial: Trial) -> None:
         suggests="The column names are in the file's first line, between semicolons.",
     )
     got = list(zip(loaded["sentence"], loaded["topic"], strict=True))
+    if ("sentence", "topic") in got:
+        raise Mistake(
+            "header-as-row",
+            "The file's first line has become a row of the table.",
+            suggests="That line holds the column names, and the reader finds them by itself.",
+        )
     tokenizer = kit.gpt2_tokenizer()
     expect.same_rows(
         [tokenizer(f"{sentence} ({topic})")["input_ids"] for sentence, topic in got],
@@ -102,7 +109,7 @@ def _whole_rows(trial: Trial) -> None:
     tokenizer = kit.gpt2_tokenizer(pad=True)
     size = trial.rng.choice([3, 4, 5])
     encoded = tokenizer(_texts(trial, 3 * size + 2))
-    loader = trial.call(Dataset.from_dict(dict(encoded)), tokenizer, size)
+    loader = trial.call(Dataset.from_dict(dict(encoded)), tokenizer, size, may_change=True)
     found = _batches(trial, loader, tokenizer)
     expect.padded_epoch(found, encoded["input_ids"], tokenizer, size, ordered=False)
     trial.picture = _narrowest(found, tokenizer, size)
@@ -111,9 +118,7 @@ def _whole_rows(trial: Trial) -> None:
 def _batches(trial: Trial, loader: Any, tokenizer: Any) -> list[Any]:
     if isinstance(loader, str | Mapping | Dataset) or not isinstance(loader, Iterable):
         expect.kind(loader, DataLoader, "a `DataLoader`")
-    return expect.batches(
-        trial, loader, diagnosis=lambda: grader.diagnose(loader, tokenizer=tokenizer)
-    )
+    return expect.collated(trial, loader, tokenizer)
 
 
 def _narrowest(found: list[Any], tokenizer: Any, size: int) -> Picture:
@@ -135,8 +140,8 @@ def _narrowest(found: list[Any], tokenizer: Any, size: int) -> Picture:
         "Assign `tokenizer.eos_token` to `tokenizer.pad_token`, but only "
         "`if tokenizer.pad_token is None`.",
     ),
-    why="GPT-2 borrows a token that its model has an embedding for, and the attention mask hides "
-    "it. Tokenizers that came with a pad token keep it.",
+    why="GPT-2 borrows a token that its model already knows, and the attention mask hides it. "
+    "Tokenizers that came with a pad token keep it.",
 )
 def _any_tokenizer(trial: Trial) -> None:
     makers = {"GPT-2": kit.gpt2_tokenizer, "T5": kit.t5_tokenizer, "BERT": kit.bert_tokenizer}
@@ -148,7 +153,10 @@ def _pads_with(trial: Trial, name: str, tokenizer: Any) -> None:
     own_pad, vocabulary = tokenizer.pad_token_id, len(tokenizer)
     encoded = tokenizer(_texts(trial, 4))
     collator = trial.call(tokenizer)
-    expect.kind(collator, Callable, "a collator: something to call on a list of rows")
+    wanted = "a collator: something to call on a list of rows"
+    expect.kind(collator, Callable, wanted)
+    if collator is tokenizer:
+        expect.kind(collator, DataCollatorWithPadding, wanted, suggests="That is the tokenizer.")
     if own_pad is not None and tokenizer.pad_token_id != own_pad:
         raise Mistake(
             "pad-token-replaced",
@@ -169,8 +177,10 @@ def _pads_with(trial: Trial, name: str, tokenizer: Any) -> None:
             f"The batch is padded with an id that {name}'s model has never heard of.",
             seen=f"id {largest}",
             expected=f"ids from 0 to {vocabulary - 1}",
-            suggests="A brand-new token gets a brand-new id, and the model has no embedding for "
-            "it. Borrow a token that already exists.",
+            suggests="The collator pads with another tokenizer's token. Each needs its own."
+            if len(tokenizer) == vocabulary < largest
+            else "A brand-new token gets a brand-new id, and a model can only look up the ids "
+            "that it was built with. Borrow a token that already exists.",
         )
     expect.padded_epoch([batch], encoded["input_ids"], tokenizer, 4)
 
@@ -203,8 +213,19 @@ def _nothing_behind(trial: Trial) -> None:
         f"This dataset's columns are {expect.names(raw.column_names)}. They change with each "
         "check, so only `sentence` can be named in your code.",
     )
-    tokenized = trial.call(raw, tokenizer, known={ValueError: by_name, KeyError: by_name})
+    causes = {
+        "not in the dataset": by_name,
+        "no attribute 'columns'": ("no-such-attribute", "A `Dataset` calls them `column_names`."),
+        "Unable to create tensor": (
+            "tensors-in-map",
+            "The tokenizer was asked for a tensor of ragged rows. Tensors are the collator's job.",
+        ),
+    }
+    with expect.explained(causes):
+        tokenized = trial.call(raw, tokenizer, may_change=True, known={KeyError: by_name})
     expect.kind(tokenized, Dataset, "a `Dataset` of tokenized rows")
+    too_many = "Only the columns that came in should go. These two are made by the tokenizer."
+    expect.columns(tokenized.column_names, ["input_ids", "attention_mask"], suggests=too_many)
     rows, collator = list(tokenized), DataCollatorWithPadding(tokenizer)
     if not rows:
         expect.same_rows([], [[]] * len(texts), tokenizer)
@@ -212,7 +233,6 @@ def _nothing_behind(trial: Trial) -> None:
         "Collating your rows", diagnosis=lambda: grader.diagnose(tokenized, collator)
     ):
         collator(rows)
-    expect.columns(tokenized.column_names, ["input_ids", "attention_mask"])
     ids = [row["input_ids"] for row in rows]
     if any(0 in row["attention_mask"] for row in rows):
         raise Mistake(
@@ -260,6 +280,7 @@ def _collated_with_labels(trial: Trial, rows: list[Any], tokenizer: Any) -> Any:
     batch = trial.call(
         copy.deepcopy(rows),
         tokenizer,
+        in_place="Assigning to a row works in place, and so do `+=` and `extend` on its lists.",
         diagnosis=lambda: grader.diagnose(
             rows, lambda some: trial.answer(some, tokenizer), tokenizer=tokenizer
         ),
@@ -273,6 +294,17 @@ def _expect_batch_with_labels(batch: Any) -> None:
     why = "Without labels the batch is rectangular, but the model has no loss to learn from."
     expect.columns(batch, ["labels"], suggests=why)
     expect.tensors(batch, ["labels"])
+    if (lowest := int(batch["input_ids"].min())) < 0:
+        raise Mistake(
+            "negative-id",
+            f"`input_ids` holds {lowest}, which is no token's id: the model would crash on it.",
+            expected="the pad token in `input_ids`, and -100 in `labels` alone",
+            suggests="`labels` and `input_ids` are one tensor under two names, so a change to one "
+            "changes both. `.clone()` makes a copy."
+            if batch["labels"].data_ptr() == batch["input_ids"].data_ptr()
+            else "Each field has its own filler: the pad token's id for `input_ids`, 0 for "
+            "`attention_mask`, and -100 for `labels`.",
+        )
 
 
 @exercise(

@@ -57,6 +57,16 @@ def constant_table(path):
     return Dataset.from_dict({"sentence": ["Hello"] * 10, "topic": ["refund"] * 10})
 
 
+@wrong("01.1", "header-as-row")
+def names_given(path):
+    return Dataset.from_pandas(pd.read_csv(path, sep=";", names=["sentence", "topic"]))
+
+
+@wrong("01.2", "batch-not-a-dict")
+def collator_class(dataset, tokenizer, batch_size):
+    return DataLoader(dataset, batch_size, collate_fn=DataCollatorWithPadding)
+
+
 @right("01.2")
 def pad_method(dataset, tokenizer, batch_size):
     return DataLoader(
@@ -99,7 +109,7 @@ def all_cut_short(dataset, tokenizer, batch_size):
     return DataLoader(rows, batch_size)
 
 
-@wrong("01.2", "input-changed")
+@right("01.2")
 def format_set_in_place(dataset, tokenizer, batch_size):
     dataset.set_format("torch", columns=["input_ids"])
     return DataLoader(dataset, batch_size, collate_fn=DataCollatorWithPadding(tokenizer))
@@ -140,6 +150,12 @@ def padding_off(tokenizer):
 def no_tensors(tokenizer):
     or_eos(tokenizer)
     return tokenizer.pad
+
+
+@wrong("01.3", "wrong-type")
+def tokenizer_returned(tokenizer):
+    or_eos(tokenizer)
+    return tokenizer
 
 
 @right("01.4")
@@ -190,6 +206,17 @@ def sorted_first(dataset, tokenizer):
     return without_map(dataset.sort("sentence"), tokenizer)
 
 
+@wrong("01.4", "tensors-in-map")
+def tensors_asked_for(dataset, tokenizer):
+    return _encoded(dataset, tokenizer, dataset.column_names, return_tensors="pt")
+
+
+@wrong("01.4", "column-missing")
+def new_columns_removed_too(dataset, tokenizer):
+    encoded = without_map(dataset, tokenizer)
+    return encoded.remove_columns(encoded.column_names)
+
+
 @right("01.5")
 def seq2seq_collator(rows, tokenizer):
     return DataCollatorForSeq2Seq(tokenizer)(rows)
@@ -237,6 +264,11 @@ def labels_extended_in_place(rows, tokenizer):
     return DataCollatorWithPadding(tokenizer)(rows)
 
 
+@wrong("01.5", "negative-id")
+def ids_filled_like_labels(rows, tokenizer):
+    return _padded_by_hand(rows, {"input_ids": -100, "attention_mask": 0, "labels": -100})
+
+
 def _text_loader(texts, tokenizer, batch_size, *, hide_padding=True, **options):
     def to_batch(some):
         batch = tokenizer(some, return_tensors="pt", **{"padding": True, **options})
@@ -277,3 +309,14 @@ def sorted_by_length(texts, tokenizer, batch_size):
 @wrong("01.6", "batch-size-one")
 def single_texts(texts, tokenizer, batch_size):
     return _text_loader(texts, tokenizer, 1)
+
+
+@wrong("01.6", "negative-id")
+def labels_not_copied(texts, tokenizer, batch_size):
+    def to_batch(some):
+        batch = tokenizer(some, padding=True, return_tensors="pt")
+        batch["labels"] = batch["input_ids"]
+        batch["labels"][batch["attention_mask"] == 0] = -100
+        return batch
+
+    return DataLoader(texts, batch_size=batch_size, collate_fn=to_batch)

@@ -114,6 +114,16 @@ def backwards(dataset, batch_size):
     return library_collator(dataset.select(reversed(range(len(dataset)))), batch_size)
 
 
+@wrong("02.2", "stacked-twice")
+def format_added_to_the_starter(dataset, batch_size):
+    return _collated(dataset.with_format("torch"), batch_size, torch.stack)
+
+
+@wrong("02.2", "wrong-shape")
+def joined_end_to_end(dataset, batch_size):
+    return _collated(dataset, batch_size, torch.cat)
+
+
 def _tokenized(dataset, tokenizer, map_batch=16, **options):
     return dataset.map(
         lambda rows: tokenizer(rows["text"], **options),
@@ -179,6 +189,12 @@ def last_batch_dropped(dataset, tokenizer, batch_size):
     return _padding_loader(_tokenized(dataset, tokenizer), tokenizer, batch_size, drop_last=True)
 
 
+@wrong("02.3", "tensors-in-map")
+def only_padding_removed(dataset, tokenizer, batch_size):
+    rows = _tokenized(dataset, tokenizer, return_tensors="pt")
+    return _padding_loader(rows, tokenizer, batch_size)
+
+
 def _encoder(tokenizer, add_typo, **options):
     return lambda rows: {
         **tokenizer([add_typo(text) for text in rows["text"]], **options),
@@ -234,6 +250,11 @@ def typos_left_out(dataset, tokenizer, add_typo):
     return dataset.with_transform(_encoder(tokenizer, str))
 
 
+@wrong("02.4", "text-removed")
+def text_removed_as_after_map(dataset, tokenizer, add_typo):
+    return dataset.with_transform(_encoder(tokenizer, add_typo)).remove_columns("text")
+
+
 def _lines(rows):
     return [line for text in rows["text"] for line in text.splitlines()]
 
@@ -287,6 +308,11 @@ def columns_tiled(dataset):
     return dataset.map(split, batched=True)
 
 
+@wrong("02.5", "more-rows-than-lines")
+def one_row_per_word(dataset):
+    return Dataset.from_list([row | {"text": w} for row in dataset for w in row["text"].split()])
+
+
 def _hide(row, path):
     pattern = "|".join(Path(path).read_text(encoding="utf-8").split())
     return {"text": re.sub(pattern, "***", row["text"])}
@@ -333,3 +359,10 @@ def path_as_an_argument(dataset, path):
 def result_of_map_dropped(dataset, path):
     pattern_as_an_argument(dataset, path)
     return dataset
+
+
+@wrong("02.6", "only-hidden-when-read")
+def hidden_by_a_transform(dataset, path):
+    return dataset.with_transform(
+        lambda rows: {"text": [_hide({"text": text}, path)["text"] for text in rows["text"]]}
+    )

@@ -165,6 +165,17 @@ def by_slicing(hidden, lengths):
 
 
 @right("03.3")
+def by_looping(hidden, lengths):
+    return torch.stack([row[:n].mean(0) for row, n in zip(hidden, lengths, strict=True)])
+
+
+@right("03.3")
+def by_splitting(hidden, lengths):
+    pairs = zip(hidden.split(1), lengths, strict=True)
+    return torch.cat([sum(torch.chunk(row[:, :n], n, dim=1)).squeeze(1) / n for row, n in pairs])
+
+
+@right("03.3")
 def made_like_hidden(hidden, lengths):
     mask = hidden.new_zeros(hidden.shape[:2])
     for row, length in enumerate(lengths):
@@ -357,3 +368,10 @@ class MovedInForward(nn.Module):
 
     def forward(self, inputs):
         return sum(weight * member.to(inputs.device)(inputs) for weight, member in self.pairs)
+
+
+@wrong("03.6", "members-shared")
+class OneLayerRepeated(FrozenParameter):
+    def __init__(self, features, weights):
+        super().__init__(features, weights)
+        self.members = nn.ModuleList([nn.Linear(features, 4)] * len(weights))

@@ -15,6 +15,8 @@ from grader.checks.trial import Mistake, Trial
 from grader.display.batch import draw
 from grader.display.columns import describe, plain
 
+SET_IN_PLACE = "`set_format` and `set_transform` work in place."
+
 
 @exercise(
     "02.1",
@@ -37,7 +39,7 @@ def _on_the_way_out(trial: Trial) -> None:
     table = kit.dataset(6, trial.seed()).to_dict()
     table |= tokenizer(table["text"])
     chosen = ["input_ids", trial.rng.choice(["attention_mask", "label"])]
-    result = trial.call(Dataset.from_dict(table), list(chosen))
+    result = trial.call(Dataset.from_dict(table), list(chosen), in_place=SET_IN_PLACE)
     expect.kind(result, Dataset, "a `Dataset`")
     with trial.attempt("Reading the rows of your dataset"):
         rows = [result[index] for index in range(len(result))]
@@ -101,8 +103,8 @@ class _Typist:
         "Put a `print` in `encode`. Does it run when you build the dataset, or when you read it?",
         "`map` runs once and stores the outcome, typos and all. Work that must differ from read "
         "to read belongs in a transform, and a transform gives back only what it returns.",
-        "`with_transform` is to `set_transform` as `with_format` is to `set_format`. Have "
-        '`encode` return `{**encoded, "label": rows["label"]}`.',
+        "Return `dataset.with_transform(encode)`, and have `encode` return "
+        '`{**encoded, "label": rows["label"]}`, where `encoded` is what the tokenizer gave.',
     ),
     why="The table keeps the clean texts, and your transform misspells and tokenizes them at each "
     "read. The model never meets the same fixed set of typos twice.",
@@ -110,7 +112,7 @@ class _Typist:
 def _fresh_typos(trial: Trial) -> None:
     tokenizer, typist = kit.gpt2_tokenizer(pad=True), _Typist()
     table = kit.dataset(6, trial.seed()).to_dict()
-    result = trial.call(Dataset.from_dict(table), tokenizer, typist)
+    result = trial.call(Dataset.from_dict(table), tokenizer, typist, in_place=SET_IN_PLACE)
     expect.kind(result, Dataset | torch.utils.data.Dataset | list, "a `Dataset`")
     passes, wanted = [], []
     for typist.epoch in (1, 2):
@@ -118,7 +120,12 @@ def _fresh_typos(trial: Trial) -> None:
         wanted.append(tokenizer([typist(text) for text in table["text"]])["input_ids"])
     picture = draw([rows[0] for rows in passes], tokenizer, title="Your first row, read twice")
     if passes[0] == tokenizer(table["text"])["input_ids"]:
-        raise Mistake("no-typos", "The rows have no typos at all.", picture=picture)
+        raise Mistake(
+            "no-typos",
+            "The rows have no typos at all.",
+            suggests="`add_typo` returns the misspelt text, and that is the one to tokenize.",
+            picture=picture,
+        )
     if passes[0] == passes[1]:
         raise Mistake(
             "frozen-by-map",
@@ -134,7 +141,11 @@ def _fresh_typos(trial: Trial) -> None:
 
 def _one_pass(trial: Trial, dataset: Any, labels: list[int]) -> list[list[int]]:
     """Each row's real tokens, read as a loader reads them: several rows at a time."""
-    with trial.attempt("Reading the rows of your dataset, three at a time"):
+    text_gone = (
+        "text-removed",
+        "A transform reads `text` at every read, so that column must stay.",
+    )
+    with expect.explained({"^'text'$": text_gone}), trial.attempt("Reading your dataset's rows"):
         rows = [row for some in DataLoader(dataset, 3, collate_fn=list) for row in some]
     if rows and "input_ids" not in rows[0]:
         raise Mistake(

@@ -6,9 +6,9 @@ import torch
 from datasets import Dataset
 from torch.utils.data import DataLoader
 
-import grader
 from grader import kit
 from grader.checks import expect
+from grader.checks.lessons.lesson_02.formats import SET_IN_PLACE
 from grader.checks.lessons.lesson_02.labels import expect_labels, label_of
 from grader.checks.registry import exercise
 from grader.checks.trial import Mistake, Trial
@@ -18,9 +18,7 @@ from grader.display.columns import plain
 
 def _batches(trial: Trial, loader: Any, tokenizer: Any) -> list[Any]:
     expect.kind(loader, DataLoader, "a `DataLoader`")
-    return expect.batches(
-        trial, loader, diagnosis=lambda: grader.diagnose(loader, tokenizer=tokenizer)
-    )
+    return expect.collated(trial, loader, tokenizer)
 
 
 @exercise(
@@ -44,9 +42,17 @@ def _read_across(trial: Trial) -> None:
     texts = kit.texts(2 * count, trial.seed())
     pairs = [" ".join(pair) for pair in zip(texts[:count], texts[count:], strict=True)]
     encoded = tokenizer(pairs, truncation=True, max_length=width)
-    found = _batches(trial, trial.call(Dataset.from_dict(dict(encoded)), size), tokenizer)
+    loader = trial.call(Dataset.from_dict(dict(encoded)), size, in_place=SET_IN_PLACE)
+    stacked_twice = (
+        "stacked-twice",
+        "`torch.stack` wants a list of tensors, and was given one finished tensor. Once the rows "
+        "are tensors, the default collate does all the stacking.",
+    )
+    with expect.explained({"must be tuple of Tensors, not Tensor": stacked_twice}):
+        found = _batches(trial, loader, tokenizer)
     for batch in found[:1]:
         expect.tensors(batch)
+        expect.real_rows(batch)  # only a batch of two dimensions can be transposed
         _expect_not_transposed(batch, torch.tensor(encoded["input_ids"][:size]), tokenizer)
     expect.padded_epoch(found, encoded["input_ids"], tokenizer, size)
     trial.picture = draw(found[0], tokenizer, title="Your first batch")
@@ -97,7 +103,13 @@ def _survives_shuffling(trial: Trial) -> None:
     # One long text, so that the first map batch is certainly the wider.
     table["text"][trial.rng.randrange(16)] = " ".join(sorted(table["text"], key=len)[-2:])
     ids = tokenizer(table["text"])["input_ids"]
-    loader = trial.call(Dataset.from_dict(table), tokenizer, size)
+    tensors_in_map = (
+        "tensors-in-map",
+        "`return_tensors` asks the tokenizer for one tensor, which ragged rows can't make. "
+        "`map` would store it as lists anyway.",
+    )
+    with expect.explained({"Unable to create tensor": tensors_in_map}):
+        loader = trial.call(Dataset.from_dict(table), tokenizer, size, may_change=True)
     groupings = []
     for _ in range(2):
         found = _batches(trial, loader, tokenizer)
@@ -112,8 +124,8 @@ def _survives_shuffling(trial: Trial) -> None:
             "not-shuffled",
             "The same rows share a batch on every pass.",
             expected="new companions on each pass",
-            suggests="Batches that line up with the map batches hide the fault, but training "
-            "needs `shuffle=True`.",
+            suggests="Only the loader's `shuffle=True` draws a new order for each pass. A table "
+            "keeps its order, even if it was shuffled once.",
         )
     narrowest = min(found[:-1], key=lambda batch: batch["input_ids"].shape[1])
     trial.picture = draw(narrowest, tokenizer, title="One of your batches")

@@ -63,6 +63,14 @@ def _row_per_line(trial: Trial) -> None:
             suggests="Only a batched function that returns flat lists can add rows. Otherwise a "
             "list of lines is stored as one row's value.",
         )
+    if len(got["text"]) > sum(counts):
+        raise Mistake(
+            "more-rows-than-lines",
+            "There are more rows than the texts have lines.",
+            seen=f"{len(got['text'])} rows, beginning {got['text'][:3]}",
+            expected=f"{sum(counts)} rows",
+            suggests="The texts were cut at more than their line ends, or lines were repeated.",
+        )
     tokenizer = kit.gpt2_tokenizer()
     wanted = tokenizer("\n".join(table["text"]).splitlines())["input_ids"]
     expect.same_rows([tokenizer.encode(text) for text in got["text"]], wanted, tokenizer)
@@ -94,8 +102,8 @@ def _row_per_line(trial: Trial) -> None:
         "Read the words in `redact`, before `hide` is defined, and let `hide` use that list. Its "
         "value then counts towards the fingerprint.",
     ),
-    why="The words are now a value that the function uses, so they are part of the fingerprint: "
-    "new words give a new result, and the same words find the stored one.",
+    why="The fingerprint now changes when the file does: new words give a new result, and the "
+    "same words find the stored one.",
 )
 def _edit_takes_effect(trial: Trial) -> None:
     cards = [f"RC{number}" for number in trial.rng.sample(range(1000, 9999), 3)]
@@ -110,6 +118,13 @@ def _edit_takes_effect(trial: Trial) -> None:
         expect.kind(result, Dataset, "a `Dataset`")
         expect.columns(result.column_names, ["text"])
         _expect_redacted(list(result["text"]), texts, private)
+        if any(private[0] in text for text in result.with_format(None)["text"]):
+            raise Mistake(
+                "only-hidden-when-read",
+                "The private words are hidden when a row is read, but the table still holds them.",
+                suggests="A transform stores nothing. It does the work again at every read, and a "
+                "later format would bring the words back.",
+            )
         return result
 
     path.write_text(f"{cards[0]}\n", encoding="utf-8")

@@ -56,7 +56,7 @@ def _workers_and_pinning(trial: Trial) -> None:
 def judge_loader(trial: Trial) -> None:
     tokenizer, size = kit.bert_tokenizer(), trial.rng.choice([3, 4, 5])
     encoded = tokenizer(kit.texts(2 * size + 2, trial.seed()))
-    loader = trial.call(Dataset.from_dict(dict(encoded)), tokenizer, size)
+    loader = trial.call(Dataset.from_dict(dict(encoded)), tokenizer, size, may_change=True)
     expect.kind(loader, DataLoader, "a `DataLoader`")
     if loader.num_workers:
         loader.timeout = WORKER_TIMEOUT_SECONDS

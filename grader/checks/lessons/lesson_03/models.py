@@ -78,7 +78,7 @@ class _Watch:
         "In the loop, give the model `batch.to(model.device)`. The format is then not needed.",
     ),
     why="Nothing rebuilds the batch after your move, so it reaches the model on the model's own "
-    "device. It also crosses in one copy for each field, instead of one for each row.",
+    "device. That takes one copy for each field, where the format makes one for each row.",
 )
 def _move_last(trial: Trial) -> None:
     tokenizer, model = kit.bert_tokenizer(), _classifier(trial)
@@ -93,7 +93,9 @@ def _move_last(trial: Trial) -> None:
         watch = _Watch(model.to(device))
         diagnosis = partial(_diagnose_last, watch, tokenizer)
         with explained({MISMATCH: HARD_CODED} if device.type == "cpu" else {}):
-            losses = trial.call(model, dataset, tokenizer, size, diagnosis=diagnosis)
+            losses = trial.call(
+                model, dataset, tokenizer, size, may_change=True, diagnosis=diagnosis
+            )
         watch.expect_stayed()
         _expect_floats(losses)
         for batch in watch.batches:
@@ -153,6 +155,10 @@ def _back_to_numpy(trial: Trial) -> None:
             "numpy-needs-detach",
             "The tensor is on the CPU now, but it still carries its record for `backward()`.",
         ),
+        "cannot be converted to Scalar": (
+            "item-of-many",
+            "`.item()` is for a tensor that holds a single number, and this one holds many.",
+        ),
         MISMATCH: (
             "device-mismatch",
             "Model and batches came on the same device, and only one of them was moved.",
@@ -197,6 +203,14 @@ def _module_moves_whole(trial: Trial) -> None:
     committee = trial.call(features, list(weights))
     expect.kind(committee, nn.Module, "an `nn.Module`")
     members = [module for module in committee.modules() if isinstance(module, nn.Linear)]
+    slots = committee.named_modules(remove_duplicate=False)
+    if len(members) < len(weights) == sum(isinstance(module, nn.Linear) for _, module in slots):
+        raise Mistake(
+            "members-shared",
+            "The same layer sits on the committee more than once.",
+            expected=f"{len(weights)} layers, each with parameters of its own",
+            suggests="Multiplying a list repeats one object. Call `nn.Linear` for each member.",
+        )
     unregistered = (
         "members-not-registered",
         f"The module knows of {len(members)} of its {len(weights)} members. `.to` and "
@@ -217,7 +231,7 @@ def _module_moves_whole(trial: Trial) -> None:
         expect_on(outputs[-1], device, "The module's output")
     if not complete:
         raise Mistake(
-            unregistered[0], "An optimiser wouldn't find every member.", suggests=unregistered[1]
+            unregistered[0], "An optimizer wouldn't find every member.", suggests=unregistered[1]
         )
     _expect_only_members_train(committee, members)
     with torch.no_grad():
@@ -232,7 +246,7 @@ def _expect_only_members_train(committee: nn.Module, members: list[nn.Linear]) -
     if extra := [name for key, name in trained.items() if key not in wanted]:
         raise Mistake(
             "weights-trainable",
-            f"An optimiser would change {expect.names(extra)}.",
+            f"An optimizer would change {expect.names(extra)}.",
             expected="fixed weights",
             suggests="A parameter moves with its module, but it is also trained. There is a "
             "kind of tensor that only moves.",

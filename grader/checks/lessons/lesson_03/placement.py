@@ -1,14 +1,15 @@
 """What the lesson's checks share: device errors read alike on CUDA, MPS and the stand-in."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 from unittest import mock
 
 import torch
+from torch.overrides import TorchFunctionMode
 
 from grader import kit
+from grader.checks import expect
 from grader.checks.trial import Mistake
 from grader.display.columns import describe
 
@@ -39,21 +40,31 @@ def both_devices() -> list[torch.device]:
 
 @contextmanager
 def explained(causes: dict[str, tuple[str, str]]) -> Iterator[None]:
-    """Give an exception the slug and words of the first pattern that it matches."""
-    with _inference_mode_that_works():
-        try:
-            yield
-        except Mistake as mistake:
-            for pattern, cause in (causes | _CUDA_BY_NAME).items():
-                if mistake.error and re.search(pattern, str(mistake.error)):
-                    mistake.slug, mistake.suggests = cause
-                    break
-            raise
+    """Run the answer as a GPU would, and explain the exceptions that match `causes`."""
+    with _gaps_closed(), expect.explained(causes | _CUDA_BY_NAME):
+        yield
+
+
+class _PiecesThatStay(TorchFunctionMode):
+    """The stand-in computes on the CPU with the pieces of a tensor, unless they are slices."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        result = func(*args, **kwargs)
+        name = getattr(func, "__name__", "")
+        if name not in ("unbind", "split", "chunk") or not args:  # a `for` loop calls `unbind`
+            return result
+        whole, rest = args[0], args[1 if name == "unbind" else 2 :]
+        dim = rest[0] if rest else kwargs.get("dim", 0)
+        if name == "unbind":
+            return tuple(whole.select(dim, index) for index in range(len(result)))
+        sizes = [piece.shape[dim] for piece in result]
+        return tuple(whole.narrow(dim, sum(sizes[:i]), size) for i, size in enumerate(sizes))
 
 
 @contextmanager
-def _inference_mode_that_works() -> Iterator[None]:
-    """The stand-in can't run under `inference_mode`, which is right on a GPU: use `no_grad`."""
+def _gaps_closed() -> Iterator[None]:
+    """What is right on a GPU must work on the stand-in. `inference_mode` becomes `no_grad`."""
     if kit.second_device().type != "lazy":
         yield
         return
@@ -66,7 +77,10 @@ def _inference_mode_that_works() -> Iterator[None]:
     def leave(*_: Any) -> None:
         torch.set_grad_enabled(before.pop())
 
-    with mock.patch.multiple(torch.inference_mode, __enter__=enter, __exit__=leave):
+    with (
+        mock.patch.multiple(torch.inference_mode, __enter__=enter, __exit__=leave),
+        _PiecesThatStay(),
+    ):
         yield
 
 

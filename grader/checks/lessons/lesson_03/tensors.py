@@ -52,10 +52,11 @@ def _move_anything(trial: Trial) -> None:
             "Something that is not a dict was treated as one.",
         ),
     }
+    in_place = "Assigning to a dict works in place, and so does the `.to` of a `BatchEncoding`."
     for start, target in ((cpu, second), (second, cpu)):
         batch = _nested_batch(trial, start)
         with explained(causes):
-            moved = trial.call(batch, target)
+            moved = trial.call(batch, target, in_place=in_place)
         expect.kind(moved, Mapping, "a batch with the same structure")
         _expect_moved(dict(_leaves(moved)), dict(_leaves(batch)), target)
         trial.picture = trial.picture or _whereabouts(dict(_leaves(moved)), target)
@@ -109,6 +110,8 @@ def _expect_moved(got: dict[str, Any], before: dict[str, Any], device: torch.dev
                 "structure-changed",
                 f"`{path}` is missing from the result.",
                 expected="every value in its old place, whether it is a tensor or not",
+                suggests="It was left out, or its container came back as something else, such as "
+                "`None` or a generator.",
             )
         new = got[path]
         kinds = [(type(item), getattr(item, "dtype", None)) for item in (new, value)]
@@ -118,7 +121,10 @@ def _expect_moved(got: dict[str, Any], before: dict[str, Any], device: torch.dev
                 f"`{path}` is no longer the same value.",
                 seen=_without_device(new),
                 expected=_without_device(value),
-                suggests="Only the device should change: not the numbers, nor their type.",
+                suggests="One of your cases returns nothing. What is no tensor or container should "
+                "come back as it is."
+                if new is None
+                else "Only the device should change: not the numbers, nor their type.",
             )
     tensors = [path for path, value in before.items() if torch.is_tensor(value)]
     behind = [path for path in tensors if got[path].device.type != device.type]
