@@ -133,7 +133,10 @@ class Case:
         if not all(line.per_token for line in lines):
             flags = set(targets.tolist()) <= {0, 1} or all(len(line.targets) <= 1 for line in lines)
             return None if flags else "seq2seq" if text else "tag"
-        shown = np.concatenate([line.ids[(line.labels != IGNORE) & line.real] for line in lines])
+        # What the model is shown where the label is some other token.
+        shown = np.concatenate(
+            [x.ids[(x.labels != IGNORE) & (x.labels != x.ids) & x.real] for x in lines]
+        )
         tokens, counts = np.unique(shown, return_counts=True)
         mask = self.special("mask")
         if mask is not None and counts[tokens == mask].sum() > len(shown) / 4:

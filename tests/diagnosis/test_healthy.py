@@ -171,7 +171,16 @@ def left():
     return gpt2_tokenizer(side="left")
 
 
+def hiding_one_token(batch):
+    batch = by_position(batch)
+    batch["input_ids"][:, 2] = bert_tokenizer().mask_token_id
+    return batch
+
+
 HEALTHY = {
+    "masked LM with a loss on every token": lambda: diagnose(
+        classified(labels=None), then(padding(), hiding_one_token), bert("MaskedLM")
+    ),
     "named tuples": lambda: diagnose(
         [Named(*row) for row in zip(*tensors(), strict=True)], None, bert()
     ),

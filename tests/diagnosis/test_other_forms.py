@@ -125,6 +125,22 @@ def masked_by_id(batch):
 
 
 BROKEN = [
+    (
+        "pad-in-labels",
+        lambda: diagnose(instructions(), keeping_labels(label_pad_token_id=0), gpt2()),
+    ),
+    (
+        "string-labels",
+        lambda: diagnose([(torch.tensor([101, 102]), name) for name in NAMES], None, Bag()),
+    ),
+    (
+        "string-column",
+        lambda: diagnose(
+            translated().add_column("translation", [{"en": "a"}] * 24),
+            keeping_labels(t5_tokenizer()),
+            t5(),
+        ),
+    ),
     ("missing-values", lambda: diagnose(Columns(changed(CLASSES, 5, None)), None, bert())),
     ("string-labels", lambda: diagnose(Columns(NAMES), None, bert())),
     (

@@ -64,13 +64,9 @@ def _opposite_sides(case: Case) -> Finding | None:
         if (line.labels[~line.real] != IGNORE).any()
         and (line.labels[~line.real[::-1]] == IGNORE).all()
     ]
-    # Prompt masks fill the left of a row too, but then padding on the right is labelled as such.
-    crossed = [
-        line
-        for line in crossed
-        if len(set(line.labels[~line.real]) - {IGNORE, *line.ids[~line.real]})
-    ]
-    if len(crossed) < max(1, len(padded) / 2):
+    # One value on all the padding is a filler, not labels that have slipped there.
+    on_padding = {label for line in crossed for label in line.labels[~line.real].tolist()}
+    if len(crossed) < len(padded) / 2 or len(on_padding - {IGNORE}) < 2:
         return None
     return case.about(
         "labels-misaligned",
@@ -101,9 +97,9 @@ def _tags_in_a_block(case: Case) -> Finding | None:
     """Word tags that were padded by hand: one unbroken run, then words without a tag."""
     short = []
     for line in case.labelled:
-        tagged = np.flatnonzero(line.labels[line.real] != IGNORE) if line.per_token else ()
-        if not len(tagged):
+        if not line.per_token or (line.labels[line.real] == IGNORE).all():
             continue
+        tagged = np.flatnonzero(line.labels[line.real] != IGNORE)
         if tagged[-1] - tagged[0] + 1 != len(tagged) or tagged[0] > 1:
             return None
         rest = line.tokens[tagged[-1] + 1 :]

@@ -124,7 +124,10 @@ def _missing(case: Case, trial: Trial) -> Iterator[Finding]:
 
 
 def _text(case: Case, trial: Trial) -> Iterator[Finding]:
-    if IDS not in trial.batch or trial.guessed:
+    if IDS not in trial.batch:
+        return
+    if trial.guessed:
+        yield from _names_in_a_tuple(case, trial)
         return
     name = label_name(trial.batch)
     example = trial.batch[name][0] if name and is_text(trial.batch[name]) else None
@@ -146,6 +149,18 @@ def _text(case: Case, trial: Trial) -> Iterator[Finding]:
                 "harmless until some code treats every value of the batch as a tensor."
             )
             yield finding
+
+
+def _names_in_a_tuple(case: Case, trial: Trial) -> Iterator[Finding]:
+    """Text in the labels' place, and repeating as class names do."""
+    parts = trial.output
+    if "labels" in trial.batch or not case.trains or not isinstance(parts, tuple | list):
+        return
+    last = parts[-1]
+    if depth(last) == 1 and is_text(last) and len(set(last)) <= len(last) / 2:
+        finding = shared.string_labels(case, f"[{len(parts) - 1}]", last[0], trial.numbers[:1])
+        finding.severity, finding.fix = "warning", "label = class_names.index(name)"
+        yield finding
 
 
 def _not_a_tensor(name: str, value: Any, *, transposed: bool) -> Finding:

@@ -4,7 +4,7 @@ Each rule offers a repair and the finding that it stands for. The finding is rep
 the collator needs that repair in order to work, so neither its class nor its wording matters.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -153,9 +153,13 @@ class Offers:
     def _extra(self, name: str) -> Iterator[Repair]:
         if not self.named or name in self.essential or is_text(self.sample[name]):
             return
+        example = self.sample[name]
         values = [leaf for _, cells in self.rows for leaf in leaves(cells.get(name))]
-        if ragged(self.rows, name) or not all(isinstance(value, int | float) for value in values):
-            finding = partial(uneven.extra_column, self.rows, name, self.sample[name])
+        if isinstance(example, Mapping) and any(map(is_text, example.values())):
+            finding = partial(shared.string_column, name, example)
+            yield Repair("string-column", name, without_column(name), finding)
+        elif ragged(self.rows, name) or not all(isinstance(value, int | float) for value in values):
+            finding = partial(uneven.extra_column, self.rows, name, example)
             yield Repair("ragged-extra-column", name, without_column(name), finding)
 
     def _ragged(self) -> Iterator[Repair]:
