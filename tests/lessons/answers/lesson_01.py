@@ -42,7 +42,7 @@ def all_splits(path):
 
 @wrong("01.1", "column-missing")
 def bad_lines_skipped(path):
-    return load_dataset("csv", data_files=path, split="train", on_bad_lines="skip")
+    return Dataset.from_pandas(pd.read_csv(path, on_bad_lines="skip"))
 
 
 @wrong("01.1", "rows-dropped")
