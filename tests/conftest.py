@@ -15,6 +15,7 @@ _NEEDS = {
     "grading": ("nbgrader", "hypothesis"),
     "install": ("hatchling", "nbgrader"),
     "notebooks": ("nbclient",),
+    "releases": ("nbgrader",),
 }
 collect_ignore = [folder for folder, needs in _NEEDS.items() if not all(map(find_spec, needs))]
 
