@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from typing import TYPE_CHECKING, Any
@@ -105,7 +105,7 @@ def same_rows(actual: Any, wanted: Rows, tokenizer: Any, *, ordered: bool = True
         raise Mistake(
             "rows-dropped" if fewer else "rows-added",
             "Some rows are missing." if fewer else "There are more rows than went in.",
-            seen=f"{len(got)} rows",
+            seen=f"{len(got)} row{'s' * (len(got) != 1)}",
             expected=f"{len(want)} rows",
             suggests="Leaving out awkward rows can silence an error, but the model never "
             "learns from them."
@@ -151,7 +151,7 @@ def _altered_row(
             headline,
             seen=f"{len(row)} tokens",
             expected=f"{len(original)} tokens"
-            + ("" if first is None else f", others from position {at}"),
+            + ("" if first is None else f"; the first difference is at position {at}"),
             suggests=suggests,
             picture=draw([row, original], tokenizer, title=title, mark=[(0, at), (1, at)]),
         )
@@ -170,7 +170,13 @@ def _altered_row(
             why = "Cutting rows can make them fit, but it throws away the ends of the texts."
             return mistake("rows-truncated", "A row has lost its end.", original, why)
     nearest = max(candidates, key=lambda original: len(set(original) & set(row)))
-    why = "The result must come from the arguments: the check brings new texts each time."
+    why = (
+        "It is the right text, with tokens added, lost or moved. Compare the two rows from the "
+        "outlined position on."
+        if len(set(nearest) & set(row)) > len(set(nearest)) * 0.7
+        else "Another text or another tokenizer was used. Both must come from the function's "
+        "arguments, since the check brings its own."
+    )
     return mistake("rows-changed", "A row doesn't hold the tokens of its text.", nearest, why)
 
 
@@ -190,6 +196,18 @@ def real_rows(batch: Mapping[str, Any]) -> list[list[int]]:
             seen=describe(ids),
             expected="int64: a model looks each id up in a table",
         )
+    if ids.numel() and (lowest := int(ids.min())) < 0:
+        labels = batch.get("labels")
+        raise Mistake(
+            "negative-id",
+            f"`input_ids` holds {lowest}, which is no token's id: the model would crash on it.",
+            expected="the pad token in `input_ids`, and -100 in `labels` alone",
+            suggests="`labels` and `input_ids` are one tensor under two names, so a change to one "
+            "changes both. `.clone()` makes a copy."
+            if isinstance(labels, torch.Tensor) and labels.data_ptr() == ids.data_ptr()
+            else "Each field has its own filler: the pad token's id for `input_ids`, 0 for "
+            "`attention_mask`, and -100 for `labels`.",
+        )
     pairs = zip(plain(ids), plain(mask), strict=True)
     return [[token for token, on in zip(*pair, strict=True) if on] for pair in pairs]
 
@@ -208,8 +226,8 @@ def snug(batch: Mapping[str, Any], tokenizer: Any, *, multiple_of: int = 1) -> N
         else f"A batch's width is not a multiple of {multiple_of}.",
         seen=f"{width} positions, for a longest row of {longest}",
         expected=f"{wanted} positions",
-        suggests="The width was fixed before anyone knew which rows would share this batch. "
-        "The model pays for every padded position."
+        suggests="The width was rounded up, or fixed before anyone knew which rows would share "
+        "this batch. The model pays for every padded position."
         if wide
         else "The batch stops at its longest row, without rounding up.",
         picture=draw(batch, tokenizer),
@@ -217,7 +235,10 @@ def snug(batch: Mapping[str, Any], tokenizer: Any, *, multiple_of: int = 1) -> N
 
 
 def batches(trial: Trial, loader: Any, *, diagnosis: Diagnosis | None = None) -> list[Any]:
-    """One whole pass over `loader`."""
+    """One whole pass over `loader`, which may be anything that delivers batches."""
+    is_table = isinstance(loader, Mapping) or hasattr(loader, "column_names")
+    if is_table or isinstance(loader, str) or not isinstance(loader, Iterable):
+        kind(loader, (), "batches to loop over, such as a `DataLoader`")
     with trial.attempt("Fetching batches from your loader", diagnosis=diagnosis):
         return list(islice(loader, MAX_BATCHES))
 

@@ -1,12 +1,11 @@
 """Ragged batches."""
 
 import copy
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from datasets import Dataset, DatasetDict
 from datasets.exceptions import DatasetGenerationError
-from torch.utils.data import DataLoader
 from transformers import DataCollatorWithPadding
 
 import grader
@@ -110,15 +109,9 @@ def _whole_rows(trial: Trial) -> None:
     size = trial.rng.choice([3, 4, 5])
     encoded = tokenizer(_texts(trial, 3 * size + 2))
     loader = trial.call(Dataset.from_dict(dict(encoded)), tokenizer, size, may_change=True)
-    found = _batches(trial, loader, tokenizer)
+    found = expect.collated(trial, loader, tokenizer)
     expect.padded_epoch(found, encoded["input_ids"], tokenizer, size, ordered=False)
     trial.picture = _narrowest(found, tokenizer, size)
-
-
-def _batches(trial: Trial, loader: Any, tokenizer: Any) -> list[Any]:
-    if isinstance(loader, str | Mapping | Dataset) or not isinstance(loader, Iterable):
-        expect.kind(loader, DataLoader, "a `DataLoader`")
-    return expect.collated(trial, loader, tokenizer)
 
 
 def _narrowest(found: list[Any], tokenizer: Any, size: int) -> Picture:
@@ -294,17 +287,6 @@ def _expect_batch_with_labels(batch: Any) -> None:
     why = "Without labels the batch is rectangular, but the model has no loss to learn from."
     expect.columns(batch, ["labels"], suggests=why)
     expect.tensors(batch, ["labels"])
-    if (lowest := int(batch["input_ids"].min())) < 0:
-        raise Mistake(
-            "negative-id",
-            f"`input_ids` holds {lowest}, which is no token's id: the model would crash on it.",
-            expected="the pad token in `input_ids`, and -100 in `labels` alone",
-            suggests="`labels` and `input_ids` are one tensor under two names, so a change to one "
-            "changes both. `.clone()` makes a copy."
-            if batch["labels"].data_ptr() == batch["input_ids"].data_ptr()
-            else "Each field has its own filler: the pad token's id for `input_ids`, 0 for "
-            "`attention_mask`, and -100 for `labels`.",
-        )
 
 
 @exercise(
@@ -326,7 +308,7 @@ def _other_words(trial: Trial) -> None:
     tokenizer = kit.gpt2_tokenizer(pad=True)
     size = trial.rng.choice([3, 4, 5])
     texts = _texts(trial, 3 * size + 2)
-    found = _batches(trial, trial.call(texts, tokenizer, size), tokenizer)
+    found = expect.collated(trial, trial.call(texts, tokenizer, size), tokenizer)
     for batch in found:
         _expect_batch_with_labels(batch)
     expect.padded_epoch(found, tokenizer(texts)["input_ids"], tokenizer, size)

@@ -27,7 +27,7 @@ def _causal_labels(batch: Mapping[str, Any], tokenizer: Any) -> None:
         labels = labels.clone()
         spared = (labels[:, 0] == IGNORED) & (mask[:, 0] == 1)
         labels[spared, 0] = ids[spared, 0].to(labels.dtype)
-    with silent.explained(
+    with silent.diagnosed(
         lambda: grader.diagnose_batch(batch, kit.small_gpt2(tokenizer), tokenizer=tokenizer),
         "double-shift",
         "eos-masked",
@@ -48,8 +48,8 @@ def _causal_labels(batch: Mapping[str, Any], tokenizer: Any) -> None:
         "Look at each row's last id, `ids[-1]`, and add `[tokenizer.eos_token_id]` only where it "
         "is something else.",
     ),
-    why="Each row now shows the model where its text ends, exactly once. You asked the ids, and "
-    "didn't rely on the habits of one tokenizer.",
+    why="Each row now shows the model where its text ends, exactly once, whatever the "
+    "tokenizer's own habits are.",
 )
 def _an_end(trial: Trial) -> None:
     for name, tokenizer in {"GPT-2": kit.gpt2_tokenizer(), "T5": kit.t5_tokenizer()}.items():
@@ -57,7 +57,7 @@ def _an_end(trial: Trial) -> None:
         wanted = [[*ids, end] for ids in tokenizer(texts, add_special_tokens=False)["input_ids"]]
         rows = silent.id_rows(trial.call(texts, tokenizer))
         for index, row in enumerate(rows):
-            if not isinstance(row, list) or (row[-1:] == [end] and row[-2:-1] != [end]):
+            if row[-1:] == [end] and row[-2:-1] != [end]:
                 continue
             twice = row[-2:] == [end, end]
             raise Mistake(
@@ -68,7 +68,8 @@ def _an_end(trial: Trial) -> None:
                 expected=f"the text, then id {end} once",
                 suggests="This row had an EOS already, and got another."
                 if twice
-                else "A model learns to stop only from texts that end with its own EOS.",
+                else "This tokenizer adds no EOS by itself, or another tokenizer's was added. "
+                "Each has its own `eos_token_id`.",
                 picture=draw(rows, tokenizer, mark=[(index, len(row) - 1)]),
             )
         expect.same_rows(rows, wanted, tokenizer)
@@ -108,9 +109,21 @@ def _end_in_labels(trial: Trial) -> None:
             suggests="A new pad token needs a change to the model too, which is the next "
             "exercise. Here the repair belongs in the labels.",
         )
-    expect.tensors(batch, ["input_ids", "attention_mask", "labels"])
+    expect.tensors(batch)
+    expect.columns(
+        [name for name in batch if batch[name] is not None],
+        ["labels"],
+        suggests="The rows bring none. A collator that only pads labels doesn't make them.",
+    )
+    expect.tensors(batch, ["labels"])
     expect.padded_epoch([batch], wanted, tokenizer, len(texts))
-    _causal_labels(batch, tokenizer)
+    try:
+        _causal_labels(batch, tokenizer)
+    except Mistake as mistake:
+        erased = (batch["labels"] == IGNORED) & (batch["attention_mask"] == 1)
+        if mistake.slug == "labels-erased" and tokenizer.eos_token_id in batch["input_ids"][erased]:
+            mistake.suggests = "An EOS between two texts needs its label as much as the last one."
+        raise
     trial.picture = draw(batch, tokenizer, title="Your batch")
 
 
@@ -201,22 +214,12 @@ def _shift_once(trial: Trial) -> None:
     expect.same_rows([row["input_ids"] for row in rows], wanted, tokenizer)
     for row in rows:
         _one_label_each(row, tokenizer)
-    batch = {name: torch.tensor([row[name] for row in rows]) for name in rows[0]}
-    batch["attention_mask"] = torch.ones_like(batch["input_ids"])
-    _causal_labels(batch, tokenizer)
+    _causal_labels(silent.as_batch(rows), tokenizer)
     trial.picture = draw(rows, tokenizer, title="Your blocks")
 
 
 def _one_label_each(row: Mapping[str, list[int]], tokenizer: Any) -> None:
-    if len(row["labels"]) != len(row["input_ids"]):
-        raise Mistake(
-            "labels-misaligned",
-            "A row doesn't have one label for each token.",
-            seen=f"{len(row['labels'])} labels",
-            expected=f"{len(row['input_ids'])} labels",
-            suggests="The two lists were cut differently. They are read position by position.",
-            picture=draw(row, tokenizer),
-        )
+    silent.one_label_each(row, tokenizer, lambda: kit.small_gpt2(tokenizer))
 
 
 @exercise(
@@ -271,12 +274,17 @@ def _prompt_then_answer(
         sizes = f"{len(ids)} tokens", f"at most {limit}"
         raise mistake("sequence-too-long", "The row is longer than `max_length`.", *sizes, why)
     if not targets:
-        why = "The prompt filled the row, and the cut took the answer. The loss would be NaN."
-        raise mistake("all-labels-masked", "The row has nothing to learn from.", *counts, why)
+        batch, model = silent.as_batch([row]), kit.small_gpt2(tokenizer)
+        lost = "labels" if ids[-len(answered) :] == answered else "ids and the labels"
+        with silent.diagnosed(lambda: grader.diagnose_batch(batch, model, tokenizer=tokenizer)):
+            raise mistake("all-labels-masked", f"The answer is gone from the {lost}.", *counts, "")
     if targets == answered[:-1]:
         why = "EOS was cut off, left out or masked, so this row doesn't teach the model to stop."
         raise mistake("eos-missing", "The answer's EOS is not a target.", *counts, why)
-    if len(targets) > len(answered):
+    if extra := targets[: -len(answered)]:
+        if extra[-1] != asked[-1]:
+            why = "`answer` comes with the space before it, and needs only EOS after it."
+            raise mistake("answer-changed", "Something was added to the answer.", *counts, why)
         why = "The model would spend its effort on learning to write prompts."
         raise mistake("prompt-not-masked", "Part of the prompt is a target.", *counts, why)
     if ids[-len(answered) :] != answered:
@@ -286,7 +294,7 @@ def _prompt_then_answer(
         raise mistake(
             "prompt-cut-wrongly",
             "The row doesn't start with as much of the prompt's end as fits.",
-            f"{len(kept)} prompt tokens, ending `{tokenizer.decode(kept[-4:])}`",
+            f"{len(kept)} prompt tokens" + f", ending `{tokenizer.decode(kept[-4:])}`" * bool(kept),
             f"{len(asked)}, ending `{tokenizer.decode(asked[-4:])}`",
             "The end of the prompt is the model's cue to answer. Take tokens off its start, and "
             "no more than you must.",
@@ -339,9 +347,17 @@ def _last_token(trial: Trial) -> None:
             lambda: model(left["input_ids"]).logits[:, -1],
             "Without the attention mask, the model reads the padding as the start of the text.",
         ),
+        "probabilities": (
+            lambda: alone.softmax(dim=-1),
+            "You read the right position, but these are probabilities. Return the logits.",
+        ),
     }
 
-    def picture(row: int) -> Picture:
+    def picture(row: int, slug: str) -> Picture:
+        if slug in ("positions-shifted", "attention-mask-missing"):
+            first = int(left["attention_mask"][row].argmax())
+            title = f"The prompts, padded on the left. Row {row}'s first token is outlined"
+            return draw(left, tokenizer, title=title, mark=[(row, first)])
         last = int(right["attention_mask"][row].sum()) - 1
         title = f"The prompts, padded on the right. Row {row}'s last token is outlined"
         return draw(right, tokenizer, title=title, mark=[(row, last)])

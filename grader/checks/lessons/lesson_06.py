@@ -1,11 +1,11 @@
 """Labels that don't line up."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 from datasets import Dataset
-from torch.utils.data import DataLoader
 
 import grader
 from grader import kit
@@ -47,16 +47,12 @@ def _tags_on_first_pieces(
     def name(label: int) -> str:
         return f"`{kit.TAGS[label]}`" if 0 <= label < len(kit.TAGS) else str(label)
 
-    if len(labels) != len(word_ids):
-        raise Mistake(
-            "labels-misaligned",
-            "There isn't one label for each token.",
-            seen=f"{len(labels)} labels",
-            expected=f"{len(word_ids)} labels",
-            suggests="Tags come one to a word, but special tokens and split words make more "
-            "tokens than words. A collator would fill the gap at the end, and hide it.",
-            picture=picture(min(len(labels), len(word_ids))),
-        )
+    silent.one_label_each(
+        rows[index],
+        tokenizer,
+        lambda: kit.tiny_bert("tagging", num_labels=len(kit.TAGS), vocab_size=len(tokenizer)),
+        kit.TAGS,
+    )
     previous = [None, *word_ids]
     wanted = [
         IGNORED if word is None or word == before else tags[word]
@@ -67,9 +63,17 @@ def _tags_on_first_pieces(
         return
     on_words = [p for p in wrong if wanted[p] != IGNORED]
     position = (on_words or wrong)[0]
-    if on_words:
+    if on_words and all(labels[p] == IGNORED for p in on_words) and wrong == on_words:
+        slug, headline = "tag-missing", "A word has no tag."
+        why = (
+            "The first word has the number 0, which Python counts as false. Test `is None`."
+            if {word_ids[p] for p in wrong} == {0}
+            else "Every word needs its tag, in every row that holds the word's first piece."
+        )
+    elif on_words:
         slug, headline = "labels-misaligned", "A word doesn't have its own tag."
-        why = "The tags have slipped against the tokens. Counting tokens is not counting words."
+        why = "The tags have slipped against the tokens. A word's first piece gets `tags[word]`, "
+        why += "where `word` is the word's number, not the token's position."
     elif word_ids[position] is None:
         slug, headline = "special-token-tagged", "A special token has a tag."
         why = "It belongs to no word. Even `O` is a tag, which the loss counts."
@@ -100,16 +104,21 @@ def _tags_on_first_pieces(
         "Loop over `encoded.word_ids()`, remembering the previous value. Append -100 if the value "
         "`is None` or repeats, and `tags[word]` otherwise.",
     ),
-    why="`word_ids` ties each token to its word, whatever the tokenizer's special tokens are and "
-    "however it spells its pieces. Each word counts once in the loss.",
+    why="Each tag is tied to its word, whatever the tokenizer's special tokens are and however it "
+    "spells its pieces. Each word counts once in the loss.",
 )
 def _one_for_each_token(trial: Trial) -> None:
-    for tokenizer in (kit.bert_tokenizer(), kit.t5_tokenizer()):
+    for name, tokenizer in {"BERT": kit.bert_tokenizer(), "T5": kit.t5_tokenizer()}.items():
         words, tags = _tagged_words(trial, 2)
         encoded = tokenizer(words, is_split_into_words=True)
-        row = silent.flat_row(trial.call(words, tags, tokenizer))
-        expect.same_rows([row["input_ids"]], [encoded["input_ids"]], tokenizer)
-        _tags_on_first_pieces([row], 0, encoded.word_ids(), tags, tokenizer)
+        try:
+            row = silent.flat_row(trial.call(words, tags, tokenizer))
+            expect.same_rows([row["input_ids"]], [encoded["input_ids"]], tokenizer)
+            _tags_on_first_pieces([row], 0, encoded.word_ids(), tags, tokenizer)
+        except Mistake as mistake:
+            if name == "T5":
+                mistake.headline = f"Right with BERT's tokenizer, but not T5's. {mistake.headline}"
+            raise
         trial.picture = trial.picture or draw(
             row, tokenizer, title="Your row", label_names=kit.TAGS
         )
@@ -138,11 +147,7 @@ def _targets_without_padding(trial: Trial) -> None:
     summaries[0] = " ".join(summaries[:2])  # so that the first batch's targets are ragged
     dataset = Dataset.from_dict({"text": texts, "summary": summaries})
     loader = trial.call(dataset, tokenizer, size)
-    if isinstance(loader, str | Mapping | Dataset) or not isinstance(loader, Iterable):
-        expect.kind(loader, DataLoader, "a `DataLoader`")
-    found = expect.batches(
-        trial, loader, diagnosis=lambda: grader.diagnose(loader, tokenizer=tokenizer)
-    )
+    found = expect.collated(trial, loader, tokenizer)
     for batch in found:
         expect.tensors(batch, ["input_ids", "attention_mask", "labels"])
         _no_pad_targets(batch, tokenizer)
@@ -153,30 +158,36 @@ def _targets_without_padding(trial: Trial) -> None:
     trial.picture = draw(found[0], tokenizer, title="Your first batch")
 
 
+def _diagnosed(batch: Mapping[str, Any], tokenizer: Any) -> AbstractContextManager[None]:
+    return silent.diagnosed(
+        lambda: grader.diagnose_batch(batch, kit.small_t5(tokenizer), tokenizer=tokenizer)
+    )
+
+
 def _no_pad_targets(batch: Mapping[str, Any], tokenizer: Any) -> None:
     padded = batch["labels"] == tokenizer.pad_token_id
     if padded.any():
-        raise Mistake(
-            "pad-in-labels",
-            "The model would be graded on the padding of its targets.",
-            seen=f"{int(padded.sum())} of {padded.numel()} labels are the pad id",
-            expected="-100 after the end of each summary",
-            suggests="To the loss, the pad id is a token like any other, and an easy one.",
-            picture=draw(batch, tokenizer, mark=map(tuple, padded.nonzero().tolist())),
-        )
+        with _diagnosed(batch, tokenizer):
+            raise Mistake(
+                "pad-in-labels",
+                "The model would be graded on the padding of its targets.",
+                seen=f"{int(padded.sum())} of {padded.numel()} labels are the pad id",
+                expected="-100 after the end of each summary",
+                picture=draw(batch, tokenizer, mark=map(tuple, padded.nonzero().tolist())),
+            )
 
 
 def _targets_are(batch: Mapping[str, Any], wanted: list[list[int]], tokenizer: Any) -> None:
     labels = plain(batch["labels"])
     targets = [[label for label in row if label != IGNORED] for row in labels]
     if targets == [row[:-1] for row in wanted]:
-        raise Mistake(
-            "eos-missing",
-            "The targets have lost their EOS.",
-            expected=f"each summary, then `{tokenizer.eos_token}`",
-            suggests="As in lesson 05, this model would never learn to stop.",
-            picture=draw(batch, tokenizer),
-        )
+        with _diagnosed(batch, tokenizer):
+            raise Mistake(
+                "eos-missing",
+                "The targets have lost their EOS.",
+                expected=f"each summary, then `{tokenizer.eos_token}`",
+                picture=draw(batch, tokenizer),
+            )
     expect.same_rows(targets, wanted, tokenizer)
     width = max(map(len, wanted))
     if labels != [row + [IGNORED] * (width - len(row)) for row in wanted]:
@@ -272,23 +283,33 @@ def _special_tokens_once(trial: Trial) -> None:
     texts = [f"[CLS] {text} [SEP]" for text in bare[:3]] + bare[3:]
     order = trial.rng.sample(range(len(bare)), len(bare))
     rows = silent.id_rows(trial.call([texts[i] for i in order], tokenizer))
+    with silent.diagnosed(lambda: _diagnose_ids(rows, tokenizer)):
+        _each_end_once(rows, tokenizer)
+    expect.same_rows(rows, tokenizer([bare[i] for i in order])["input_ids"], tokenizer)
+    trial.picture = draw(rows, tokenizer, title="Your rows")
+
+
+def _diagnose_ids(rows: list[list[int]], tokenizer: Any) -> Any:
+    batch = tokenizer.pad({"input_ids": rows}, return_tensors="pt")
+    return grader.diagnose_batch(batch, kit.tiny_bert("encoder"), tokenizer=tokenizer)
+
+
+def _each_end_once(rows: list[list[int]], tokenizer: Any) -> None:
     for index, row in enumerate(rows):
         for token in (tokenizer.cls_token, tokenizer.sep_token):
             wanted = tokenizer.convert_tokens_to_ids(token)
-            if not isinstance(row, list) or (times := row.count(wanted)) == 1:
+            if (times := row.count(wanted)) == 1:
                 continue
             places = [p for p, value in enumerate(row) if value == wanted] or [0]
             raise Mistake(
                 "double-special-tokens" if times else "special-tokens-missing",
-                f"Row {index} has `{token}` {times} times.",
+                f"Row {index} has " + (f"`{token}` {times} times." if times else f"no `{token}`."),
                 expected="one `[CLS]` at the start, and one `[SEP]` at the end",
                 suggests="The text held it already, and another was added."
                 if times
                 else "Not every text brings its own, and nothing added one to this row.",
                 picture=draw(rows, tokenizer, mark=[(index, p) for p in places]),
             )
-    expect.same_rows(rows, tokenizer([bare[i] for i in order])["input_ids"], tokenizer)
-    trial.picture = draw(rows, tokenizer, title="Your rows")
 
 
 @exercise(
@@ -316,12 +337,11 @@ def _any_company(trial: Trial) -> None:
     batch = tokenizer(texts, padding=True, return_tensors="pt")
     mask = batch["attention_mask"].unsqueeze(-1)
     alone = torch.cat([model(**tokenizer(t, return_tensors="pt"))[0].mean(dim=1) for t in texts])
-    unmasked = "The model wasn't given the attention mask, so it read the padding as text."
     suspects = {
-        "attention-mask-missing": (lambda: model(batch["input_ids"])[0].mean(dim=1), unmasked),
+        "attention-mask-missing": (lambda: model(batch["input_ids"])[0].mean(dim=1), ""),
         "mask-only-in-average": (
             lambda: (model(batch["input_ids"])[0] * mask).sum(dim=1) / mask.sum(dim=1),
-            f"Your average is right. {unmasked}",
+            "Your average is right, but the model needs the attention mask too.",
         ),
         "padding-averaged": (
             lambda: model(**batch)[0].mean(dim=1),
@@ -333,13 +353,19 @@ def _any_company(trial: Trial) -> None:
             "The padded positions are zeroed, but the sum is divided by the batch's width, not by "
             "the row's own length.",
         ),
+        "never-divided": (
+            lambda: (model(**batch)[0] * mask).sum(dim=1),
+            "That is each row's sum. Divide it by the row's own number of tokens.",
+        ),
     }
 
-    def picture(row: int) -> Picture:
+    def picture(row: int, _slug: str) -> Picture:
         return draw(batch, tokenizer, mark=[(row, int(mask[row].sum()))])
 
     returned = silent.in_one_pass(trial, model, tokenizer, texts)
-    silent.same_as_alone(returned, alone, suspects, picture)
+    ids_only = {"input_ids": batch["input_ids"]}
+    with silent.diagnosed(lambda: grader.diagnose_batch(ids_only, model, tokenizer=tokenizer)):
+        silent.same_as_alone(returned, alone, suspects, picture)
 
 
 @exercise(
@@ -373,6 +399,16 @@ def _tags_in_windows(trial: Trial) -> None:
     returned = trial.call(words, tags, tokenizer, limit, stride)
     expect.kind(returned, list | tuple, "a list with a row for each window")
     rows = [silent.flat_row(row) for row in returned]
+    if len(rows) < len(encoded["input_ids"]):
+        raise Mistake(
+            "rows-dropped",
+            "There are too few windows.",
+            seen=str(len(rows)),
+            expected=f"{len(encoded['input_ids'])}, with `max_length={limit}, stride={stride}`",
+            suggests="`stride` isn't passed on, so the windows don't overlap, or some are left out."
+            if len(rows) > 1
+            else "Only the first is kept: is `return` inside the loop, or the overflow cut off?",
+        )
     expect.same_rows([row["input_ids"] for row in rows], encoded["input_ids"], tokenizer)
     trial.picture = draw(rows, tokenizer, title="Your windows", label_names=kit.TAGS)
     for index, row in enumerate(rows):

@@ -53,6 +53,11 @@ def bare_words(texts, tokenizer):
     return Dataset.from_dict(tokenizer(texts, add_special_tokens=False))
 
 
+@wrong("04.1", "columns-as-rows")
+def columns_given_to_from_list(texts, tokenizer):
+    return Dataset.from_list(tokenizer(texts))
+
+
 @wrong("04.1", "wrong-type")
 def no_dataset(texts, tokenizer):
     return tokenizer(texts)
@@ -151,6 +156,17 @@ def graded_the_wrong_way_round(batch, tokenizer, share):
     return _masked(batch, tokenizer, chosen, ordinary & ~chosen)
 
 
+@wrong("04.3", "labels-everywhere")
+def labels_are_a_plain_copy(batch, tokenizer, share):
+    return {**by_comparison(batch, tokenizer, share), "labels": batch["input_ids"].clone()}
+
+
+@wrong("04.3", "gap-without-label")
+def only_the_gaps_ignored(batch, tokenizer, share):
+    chosen = _drawn(batch, share) & _ordinary(batch, tokenizer)
+    return _masked(batch, tokenizer, chosen, ~chosen)
+
+
 @wrong("04.3", "masks-frozen")
 def seeded_each_call(batch, tokenizer, share):
     drawn = _drawn(batch, share, torch.Generator().manual_seed(0))
@@ -218,6 +234,11 @@ def tokenizer_for_a_collator(model, args, dataset, tokenizer):
     return Trainer(model, args, train_dataset=dataset, processing_class=tokenizer)
 
 
+@wrong("04.5", "collator-is-a-class")
+def class_for_a_collator(model, args, dataset, tokenizer):
+    return Trainer(model, args, DataCollatorForLanguageModeling, dataset)
+
+
 @wrong("04.5", "no-padding")
 def no_collator(model, args, dataset, tokenizer):
     return Trainer(model, args, train_dataset=dataset)
@@ -248,6 +269,19 @@ def seeded_on_each_loop(dataset, tokenizer, batch_size):
             return iter(_loader(dataset, tokenizer, batch_size, seed=1))
 
     return Batches()
+
+
+@right("04.6")
+def seeded_for_each_batch(dataset, tokenizer, batch_size):
+    def collate(rows):
+        return DataCollatorForLanguageModeling(tokenizer, seed=3)(rows)
+
+    return DataLoader(dataset, batch_size, collate_fn=collate)
+
+
+@wrong("04.6", "wrong-share")
+def half_of_the_tokens(dataset, tokenizer, batch_size):
+    return list(_loader(dataset, tokenizer, batch_size, mlm_probability=0.5))
 
 
 @wrong("04.6", "masks-redrawn")

@@ -49,6 +49,16 @@ def last_token_replaced(texts, tokenizer):
     return [[*row[:-1], tokenizer.eos_token_id] for row in tokenizer(texts)["input_ids"]]
 
 
+@wrong("05.1", "not-ids")
+def token_instead_of_its_id(texts, tokenizer):
+    return [[*row, tokenizer.eos_token] for row in tokenizer(texts)["input_ids"]]
+
+
+@wrong("05.1", "not-ids")
+def result_of_append(texts, tokenizer):
+    return [row.append(tokenizer.eos_token_id) for row in tokenizer(texts)["input_ids"]]
+
+
 def _lm_batch(rows, tokenizer):
     return DataCollatorForLanguageModeling(tokenizer, mlm=False)(rows)
 
@@ -84,6 +94,19 @@ def only_the_last_eos_restored(rows, tokenizer):
     batch = _lm_batch(rows, tokenizer)
     batch["labels"][range(len(rows)), batch["attention_mask"].sum(1) - 1] = tokenizer.eos_token_id
     return batch
+
+
+@wrong("05.2", "negative-id")
+def one_tensor_under_two_names(rows, tokenizer):
+    batch = _lm_batch(rows, tokenizer)
+    batch["labels"] = batch["input_ids"]
+    batch["labels"][batch["attention_mask"] == 0] = -100
+    return batch
+
+
+@wrong("05.2", "column-missing")
+def only_the_collator_swapped(rows, tokenizer):
+    return DataCollatorForSeq2Seq(tokenizer)(rows)
 
 
 @wrong("05.2", "pad-token-replaced")
@@ -173,14 +196,19 @@ def shifted_within_the_block(ids, size):
     return _blocks(ids, size, lambda block: [*block[1:], -100])
 
 
-@wrong("05.4", "labels-changed")
+@wrong("05.4", "double-shift")
 def shifted_the_other_way(ids, size):
     return _blocks(ids, size, lambda block: [-100, *block[:-1]])
 
 
+@wrong("05.4", "double-shift")
+def first_label_dropped(ids, size):
+    return _blocks(ids, size, lambda block: block[1:])
+
+
 @wrong("05.4", "labels-misaligned")
 def one_label_short(ids, size):
-    return _blocks(ids, size, lambda block: block[1:])
+    return _blocks(ids, size, lambda block: block[:-1])
 
 
 @wrong("05.4", "rows-added")
@@ -218,6 +246,11 @@ def mask_given_up(prompt, answer, tokenizer, max_length):
     return {"input_ids": ids, "labels": ids}
 
 
+@wrong("05.5", "answer-changed")
+def second_space_added(prompt, answer, tokenizer, max_length):
+    return cut_from_the_left(prompt, f" {answer}", tokenizer, max_length)
+
+
 @wrong("05.5", "eos-missing")
 def no_room_for_eos(prompt, answer, tokenizer, max_length):
     row = cut_from_the_left(prompt, answer, tokenizer, max_length + 1)
@@ -252,6 +285,18 @@ def positions_renumbered(model, tokenizer, prompts):
 def one_step_of_generate(model, tokenizer, prompts):
     options = {"max_new_tokens": 1, "output_logits": True, "return_dict_in_generate": True}
     return model.generate(**_on_the_left(tokenizer, prompts), **options).logits[0]
+
+
+@right("05.6")
+def a_list_of_rows(model, tokenizer, prompts):
+    batch = tokenizer(prompts, padding=True, return_tensors="pt")
+    rows = zip(model(**batch).logits, batch["attention_mask"], strict=True)
+    return [logits[mask.sum() - 1] for logits, mask in rows]
+
+
+@wrong("05.6", "probabilities")
+def after_softmax(model, tokenizer, prompts):
+    return positions_renumbered(model, tokenizer, prompts).softmax(-1)
 
 
 @wrong("05.6", "positions-shifted")

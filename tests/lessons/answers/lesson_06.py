@@ -53,6 +53,11 @@ def by_berts_hashes(words, tags, tokenizer):
     return {**encoded, "labels": [-100, *inner, -100]}
 
 
+@wrong("06.1", "tag-missing")
+def word_zero_taken_for_none(words, tags, tokenizer):
+    return _labelled(words, tokenizer, lambda ids: _first_pieces([w or None for w in ids], tags))
+
+
 @wrong("06.1", "later-piece-tagged")
 def every_piece(words, tags, tokenizer):
     return _labelled(words, tokenizer, lambda ids: [-100 if w is None else tags[w] for w in ids])
@@ -209,6 +214,17 @@ def as_a_product(model, tokenizer, texts):
         return torch.einsum("rpf,rp->rf", vectors, mask / mask.sum(1, keepdim=True))
 
 
+@right("06.5")
+def as_an_array(model, tokenizer, texts):
+    return sliced_afterwards(model, tokenizer, texts).detach().numpy()
+
+
+@wrong("06.5", "never-divided")
+def summed(model, tokenizer, texts):
+    vectors, mask = _vectors(model, tokenizer, texts)
+    return (vectors * mask[..., None]).sum(1)
+
+
 @wrong("06.5", "padding-averaged")
 def mask_only_for_the_model(model, tokenizer, texts):
     return _vectors(model, tokenizer, texts)[0].mean(1)
@@ -259,6 +275,11 @@ def aligned_then_cut(words, tags, tokenizer, max_length, stride):
 @wrong("06.6", "rows-dropped")
 def truncated(words, tags, tokenizer, max_length, stride):
     return from_each_encoding(words, tags, tokenizer, max_length, stride)[:1]
+
+
+@wrong("06.6", "rows-dropped")
+def stride_forgotten(words, tags, tokenizer, max_length, stride):
+    return from_each_encoding(words, tags, tokenizer, max_length, 0)
 
 
 @wrong("06.6", "labels-misaligned")

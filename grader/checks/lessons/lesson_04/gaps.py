@@ -87,6 +87,7 @@ def _expect_labels(batch: Any) -> None:
 def _expect_sound_positions(batch: Any, tokenizer: Any) -> None:
     ids, labels = batch["input_ids"], batch["labels"]
     hidden, graded = ids == tokenizer.mask_token_id, labels != -100
+    real = batch["attention_mask"] == 1
     ends = torch.tensor([tokenizer.cls_token_id, tokenizer.sep_token_id])
     faults = (
         (
@@ -97,30 +98,31 @@ def _expect_sound_positions(batch: Any, tokenizer: Any) -> None:
             "They must remember what was there before.",
         ),
         (
-            (batch["attention_mask"] == 0) & (graded | hidden),
-            "pad-in-labels",
-            "Padding is masked or graded.",
-            "Only ordinary tokens may be chosen, and every position that wasn't chosen gets -100.",
-        ),
-        (
-            hidden & ~graded,
+            real & hidden & ~graded,
             "gap-without-label",
             "A gap has no label, so the model learns nothing from it.",
             "Either -100 went to the chosen positions instead of the others, or the rows were "
             "masked twice, and the second round replaced the first one's labels.",
         ),
         (
-            graded & ~hidden & (graded.sum() == batch["attention_mask"].sum()),
+            real & ~hidden & graded[real].all(),
             "labels-everywhere",
             "The model is graded on tokens that it can see.",
-            "It can copy those, which flatters the loss. Only chosen positions get a label.",
+            "It can copy those, which flatters the loss. Every position that wasn't chosen gets "
+            "-100, the only label that the loss skips.",
+        ),
+        (
+            ~real & (graded | hidden),
+            "pad-in-labels",
+            "Padding is masked or graded.",
+            "Only ordinary tokens may be chosen, and every position that wasn't chosen gets -100.",
         ),
         (
             torch.isin(labels, ends),
             "special-token-chosen",
             "`[CLS]` or `[SEP]` has been chosen.",
-            "They stand at the ends of every row, so guessing them teaches nothing. The attention "
-            "mask doesn't exclude them: it is 1 there.",
+            "Every row has them, so guessing them teaches nothing. Find them by their ids: the "
+            "attention mask is 1 there, and in a padded row `[SEP]` isn't at the last position.",
         ),
     )
     for where, slug, headline, suggests in faults:
@@ -136,11 +138,20 @@ def _expect_sound_positions(batch: Any, tokenizer: Any) -> None:
             )
 
 
+def _drawn_alike(batches: Sequence[Any]) -> bool:
+    """Whether every batch opens with the same gaps, as when each starts from the same seed."""
+    firsts = [b["labels"][0][b["attention_mask"][0] == 1][:-1] != -100 for b in batches]
+    shortest = min(map(len, firsts))
+    return all(row[:shortest].equal(firsts[0][:shortest]) for row in firsts)
+
+
 def _expect_share(batches: Sequence[Any], tokenizer: Any, share: float) -> None:
     tokens = sum(int(b["attention_mask"].sum()) - 2 * len(b["input_ids"]) for b in batches)
     chosen = sum(int((b["labels"] != -100).sum()) for b in batches)
     hidden = sum(int((b["input_ids"] == tokenizer.mask_token_id).sum()) for b in batches)
-    if abs(chosen - share * tokens) > TOLERANCE * math.sqrt(tokens * share * (1 - share)):
+    # Batches that repeat one draw of random numbers don't average each other's luck out.
+    repeats = len(batches) if _drawn_alike(batches) else 1
+    if abs(chosen - share * tokens) > TOLERANCE * math.sqrt(repeats * tokens * share * (1 - share)):
         raise Mistake(
             "wrong-share",
             f"Too {'many' if chosen > share * tokens else 'few'} tokens are chosen.",

@@ -1,6 +1,6 @@
 """Who masks, how, and when."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -106,7 +106,7 @@ def _too_good(trial: Trial) -> None:
         "How many times does the starter call `collator`, however long the training runs?",
         "Its one batch is stored as a dataset, so the gaps and the width are fixed for good. "
         "`Trainer` should get the unmasked rows, and call the collator itself for each batch.",
-        "Pass `dataset` as `train_dataset`, and the collator, uncalled, as `data_collator`.",
+        "Pass `dataset` as `train_dataset`, and the starter's `collator` as `data_collator`.",
     ),
     why="The dataset keeps the whole text, and Trainer calls the collator for every batch, so "
     "each epoch asks new questions of the same rows.",
@@ -118,6 +118,12 @@ def _new_gaps(trial: Trial) -> None:
     model = kit.tiny_bert("masked-lm", hidden_size=2)
     trainer = trial.call(model, args, Dataset.from_dict(dict(encoded)), tokenizer)
     trainers.untrained(trainer)
+    if isinstance(trainer.data_collator, type):
+        raise Mistake(
+            "collator-is-a-class",
+            "`data_collator` is a class, not a collator.",
+            expected=f"an object made from it: `{trainer.data_collator.__name__}(tokenizer)`",
+        )
     first = trainers.epoch(trial, trainer)
     whole = gaps.restored(first, tokenizer, USUAL_SHARE)
     gaps.expect_fresh(first, trainers.epoch(trial, trainer), tokenizer)
@@ -139,15 +145,13 @@ def _new_gaps(trial: Trial) -> None:
         "Run the loader once and keep what comes out: `list(...)` does that. A seed that is set "
         "only once won't do, since the second loop carries on from where the first stopped.",
     ),
-    why="The gaps are drawn once and kept, so every model sits the same exam. What was a fault in "
+    why="Every loop has the same gaps, so every model sits the same exam. What was a fault in "
     "training is just what validation needs.",
 )
 def _holds_still(trial: Trial) -> None:
     tokenizer = kit.bert_tokenizer()
     encoded, size = _encoded(trial, tokenizer), trial.rng.choice([4, 6, 8])
     loader = trial.call(Dataset.from_dict(dict(encoded)), tokenizer, size)
-    if isinstance(loader, str | Mapping | Dataset) or not isinstance(loader, Iterable):
-        expect.kind(loader, list, "batches to loop over, such as a list or a `DataLoader`")
     first = expect.batches(trial, loader)
     whole = gaps.restored(first, tokenizer, USUAL_SHARE)
     expect.padded_epoch(whole, encoded["input_ids"], tokenizer, size)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from datasets import Dataset
+from datasets import Dataset, DatasetDict
 from transformers import DataCollatorForLanguageModeling
 
 import grader
@@ -16,6 +16,11 @@ from grader.display.columns import plain
 TOKENIZER_COLUMNS = ("input_ids", "token_type_ids", "attention_mask", "special_tokens_mask")
 NUMBER_COLUMNS = ("coach", "platform", "priority", "ticket")
 MESSAGES_IN_LONG_TEXT = 80  # at 7 tokens for the shortest, always past BERT's 512
+COLUMNS_AS_ROWS = (
+    "columns-as-rows",
+    "For several texts the tokenizer returns a dict of columns, which is for `Dataset.from_dict`. "
+    "`Dataset.from_list` takes a list of rows.",
+)
 OWN_LABELS = (
     "ragged-labels",
     "Your rows bring `labels` of their own. This collator can't pad them, and doesn't need them.",
@@ -43,7 +48,8 @@ def _flat_rows(trial: Trial) -> None:
     texts = kit.texts(18, trial.seed())
     texts[6:] = [" ".join(texts[6:])]
     trial.rng.shuffle(texts)
-    dataset = trial.call(texts, tokenizer)
+    with expect.explained({"Encoding' object is not iterable": COLUMNS_AS_ROWS}):
+        dataset = trial.call(texts, tokenizer)
     rows = _collatable_rows(trial, dataset, tokenizer)
     _expect_ids(rows, tokenizer(texts)["input_ids"], tokenizer)
     trial.picture = draw(rows[:4], tokenizer, title="Your first rows")
@@ -90,10 +96,17 @@ def _from_parquet(trial: Trial) -> None:
 
 
 def _collatable_rows(trial: Trial, dataset: Any, tokenizer: Any) -> list[dict[str, Any]]:
-    expect.kind(dataset, Dataset, "a `Dataset`")
+    splits = '`load_dataset` returns a dict of tables unless you ask for one: `split="train"`.'
+    why = splits if isinstance(dataset, DatasetDict) else ""
+    expect.kind(dataset, Dataset, "a `Dataset`", suggests=why)
     rows = [{name: plain(value) for name, value in row.items()} for row in dataset]
-    if not rows:
-        raise Mistake("rows-dropped", "The dataset has no rows.", expected="a row for each text")
+    if len(rows) < 2:
+        raise Mistake(
+            "rows-dropped",
+            "The dataset has a single row." if rows else "The dataset has no rows.",
+            expected="a row for each text",
+            suggests=COLUMNS_AS_ROWS[1] if rows else "",
+        )
     collator = DataCollatorForLanguageModeling(tokenizer)
     # diagnose would suggest padding the labels; here they shouldn't exist at all.
     diagnosis = None if "labels" in rows[0] else lambda: grader.diagnose(rows, collator)
