@@ -23,6 +23,27 @@ HONEST = {
         handin("from google.colab import drive\ndrive.mount('/content')\n" + SOLVED[0]),
         "++",
     ),
+    "uses what only the student's machine has": (
+        handin(
+            doing("assert A and B and C and D"),
+            before=[
+                "open('my data.csv')\nA = 1",
+                "from transformers import LongGone\nB = 1",
+                "name = input()\nprint(name)\nC = 1",
+                "torch.ones(1).to('cuda:7')\nD = 1",
+            ],
+        ),
+        "++",
+    ),
+    "leaves defaults that don't exist here": (
+        handin(
+            before=[
+                "torch.set_default_device('cuda:7')",
+                "import os\nos.mkdir('gone')\nos.chdir('gone')\nos.rmdir('../gone')",
+            ]
+        ),
+        "++",
+    ),
     "under a cell magic": (handin("%%time\n" + SOLVED[0]), "++"),
     "helper module": (
         handin(doing("import mine\nassert mine.X == 3"), before=["%%writefile mine.py\nX = 3"]),

@@ -6,6 +6,7 @@ A mishap damages a solved notebook. It returns the student's files, or nothing f
 import io
 import random
 import tarfile
+import textwrap
 from dataclasses import dataclass
 
 from grader.authoring.standalone import unpacking_source
@@ -167,6 +168,16 @@ def leftovers(work):
     work.answer(4)["source"] += "\n" + LESSON.exercises[3].starter.partition("\n")[2]
 
 
+@mishap(note="invisible spaces")
+def pasted_below_the_marker(work):
+    replace(work.answer(2), "\ndef ", "\n%%time\ndef ")
+    replace(work.answer(3), "    ", "\u00a0 \u00a0 \u200b")
+    work.answer(4)["source"] = textwrap.indent(work.answer(4)["source"], "  ").lstrip()
+    module = "%%writefile mine.py\nfrom transformers import DataCollatorWithPadding\n"
+    work.add(module + work.answer(5)["source"], after=work.test(4))
+    work.answer(5)["source"] = "from mine import collate"
+
+
 @mishap(note="took my_loader for make_loader")
 def function_renamed(work):
     replace(work.answer(2), "make_loader", "my_loader")
@@ -282,6 +293,21 @@ def later_attempt_is_worse(work):
     work.answer(2)["source"] = WRONG_2
     checkpoint = f".ipynb_checkpoints/{NAME}"
     return {"z.ipynb": (earlier, 600), "a.ipynb": work.bytes(), checkpoint: earlier}
+
+
+def only_answer(work, index):
+    work.cells[:] = [work.answer(index)]
+    return work.bytes()
+
+
+@mishap(note="only an excerpt")
+def later_scratch_notebook(work):
+    return {NAME: (work.bytes(), 600), "Untitled.ipynb": only_answer(work, 1)}
+
+
+@mishap(REVIEW, note="leaves out exercises")
+def one_answer_sent_afterwards(work):
+    return {NAME: (Work(solved=(1, 2)).bytes(), 600), "forgot.ipynb": only_answer(work, 3)}
 
 
 @mishap(REVIEW, note="cut short")

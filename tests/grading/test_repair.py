@@ -10,7 +10,7 @@ from grader import course
 from grader.grading.blueprint import blueprints, lessons_in
 from grader.grading.intake.files import Unreadable
 from grader.grading.intake.notebook import decode, read_notebook
-from grader.grading.repair.code import parses, starts_indented, statements
+from grader.grading.repair.code import first_indent, parses, statements
 from grader.grading.repair.rebuild import rebuild
 from tests.grading.handins import LESSON, Work
 
@@ -109,7 +109,7 @@ def moved(work, n, rng):
 
 def is_whole_code(cell):
     source = cell["source"]
-    return cell["cell_type"] == "code" and parses(source) and not starts_indented(source)
+    return cell["cell_type"] == "code" and parses(source) and not first_indent(source)
 
 
 def shuffle_code(work, rng):

@@ -54,6 +54,7 @@ class Kernel:
     def serve(self, requests: int, replies: int) -> None:
         self._pid = os.getpid()
         self._replies = replies
+        self._home = Path.cwd()
         self._start_afresh()
         self._send({"id": "ready"})
         with open(requests, encoding="utf-8") as lines:
@@ -87,6 +88,21 @@ class Kernel:
         self._snapshot.restore()
         self._shell.take_streams()
         self._shell.user_ns["grader"] = grader
+        self._drop_dead_defaults()
+
+    def _drop_dead_defaults(self) -> None:
+        """A working folder or default device that isn't here would fail every later check."""
+        import torch
+
+        try:
+            Path.cwd()
+        except OSError:
+            with contextlib.suppress(OSError):
+                os.chdir(self._home)
+        try:
+            torch.empty(0)
+        except Exception:
+            torch.set_default_device(None)
 
     def _run_cell(self, request: Message) -> Message:
         started = 0
@@ -102,7 +118,7 @@ class Kernel:
         if request["ours"]:
             self._take_back_control()
         self._shell.may_run = may_run
-        self._shell.missing_module = ""
+        self._shell.missing_module, self._shell.lacked_something = "", False
         self._shell.recorder.begin(request["output_bytes"])
         result = self._shell.run_cell(request["source"], store_history=True)
         error = result.error_before_exec or result.error_in_exec

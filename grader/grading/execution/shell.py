@@ -3,6 +3,7 @@
 import builtins
 import contextlib
 import getpass
+import re
 import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -15,6 +16,10 @@ from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
 from grader.grading.execution.output import Recorder, Stream
+
+# What a missing package, file, network or keyboard raises.
+_LACKING = (ImportError, OSError, StdinNotImplementedError)
+_NO_GPU = re.compile(r"CUDA|NVIDIA|\bmps\b", re.IGNORECASE)
 
 
 class _Publisher(DisplayPublisher):
@@ -43,6 +48,8 @@ class NotebookShell(InteractiveShell):
     recorder: Recorder
     may_run: Callable[[], bool]
     missing_module = ""
+    # Whether this cell has asked for something that the student's machine may have had.
+    lacked_something = False
 
     @classmethod
     def create(cls) -> "NotebookShell":
@@ -74,11 +81,13 @@ class NotebookShell(InteractiveShell):
             return True
         failed = await super().run_code(*args, **kwargs)
         # On the student's own machine, such as Colab's, the cell went on from here.
-        return failed and not self.missing_module
+        return failed and not self.lacked_something
 
     def _showtraceback(self, etype: type, evalue: BaseException, stb: list[str]) -> None:
         if isinstance(evalue, ModuleNotFoundError):
             self.missing_module = str(evalue.name)
+        if isinstance(evalue, _LACKING) or _NO_GPU.search(str(evalue)):
+            self.lacked_something = True
         self.recorder.fail(getattr(etype, "__name__", "Error"), str(evalue), stb)
 
     def _tee(self, channel: str) -> contextlib.nullcontext[None]:

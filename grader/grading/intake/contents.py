@@ -98,6 +98,8 @@ class Contents:
         elif worked and not rule:
             names = _listed([attempt.file.name for attempt in worked])
             doubt = f"nothing shows which of these different attempts is the later: {names}"
+        elif rest := [found.file.name for found in worked if _fills_gaps(found, best)]:
+            doubt = f"{name} leaves out exercises that {_listed(rest)} answers"
         elif later := [p for p in damaged if p.lessons and _after(p.order, best.file.order)]:
             doubt = f"{later[0].text}, and is later than {name}"
         elif damaged and not saved:
@@ -216,6 +218,10 @@ def _latest(attempts: list[Attempt]) -> tuple[Attempt, str]:
     newest = max(attempts, key=lambda attempt: attempt.file.order)
     if _agree(attempts):
         return attempts[0], "they hold the same work" if newest.work.attempted else ""
+    whole = [one for one in attempts if not any(_is_excerpt(one, other) for other in attempts)]
+    if newest not in whole:
+        best, rule = _latest(whole)
+        return best, rule and "a later one holds only an excerpt"
     tied = [found for found in attempts if not _after(newest.file.order, found.file.order)]
     if _agree(tied):
         return tied[0], "the latest"
@@ -227,6 +233,15 @@ def _latest(attempts: list[Attempt]) -> tuple[Attempt, str]:
     if all(found.work.attempted.items() <= fullest.work.attempted.items() for found in tied):
         return fullest, "it holds every answer that the others hold"
     return fullest, ""
+
+
+def _fills_gaps(attempt: Attempt, other: Attempt) -> bool:
+    return not other.work.absent.isdisjoint(attempt.work.attempted)
+
+
+def _is_excerpt(part: Attempt, whole: Attempt) -> bool:
+    """Such as a scratch notebook, into which an answer was copied."""
+    return _fills_gaps(whole, part) and part.work.attempted.items() <= whole.work.attempted.items()
 
 
 def _agree(attempts: list[Attempt]) -> bool:

@@ -8,8 +8,9 @@ import warnings
 from dataclasses import dataclass
 from functools import lru_cache
 
-# These cell magics run their body as ordinary Python.
-_WRAPPING_MAGIC = re.compile(r"\A\s*%%(time|capture|prun)\b.*\n")
+# These cell magics run their body as ordinary Python. Colab allows comments above them.
+_WRAPPING_MAGIC = re.compile(r"\A((?:[ \t]*(?:#.*)?\n)*)[ \t]*%%(?:time|capture|prun)\b.*\n")
+_INDENT = re.compile(r"(?m)^([ \t]*)[^\s#]")
 _TIMED_LINE = re.compile(r"(?m)^([ \t]*)%time[ \t]+(?=\S)")
 _MAGIC_LINE = re.compile(
     r"(?m)^([ \t]*)(?:(\w+ *= *)?[%!](?!=)\S.*|[%!] .*|\?.*|[\w.]+\?\??[ \t]*)$"
@@ -39,11 +40,12 @@ class Statement:
 @lru_cache(maxsize=1024)
 def statements(source: str) -> tuple[Statement, ...]:
     """The statements of a cell. One that can't be parsed is a single statement, with its error."""
-    source = _WRAPPING_MAGIC.sub("", source)
+    source = _WRAPPING_MAGIC.sub(r"\1", source)
     if source.lstrip().startswith("%%"):
         return (Statement(source, source.strip()),)
-    if starts_indented(source):
-        source = textwrap.dedent(source)
+    if indent := first_indent(source):
+        # A comment at the margin, such as the exercise's own, doesn't hold the code in.
+        source = textwrap.dedent(re.sub(r"(?m)^(?=#)", indent, source))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
@@ -69,10 +71,10 @@ def reads_as_code(text: str) -> bool:
     return parses(text) and any(s.binds or s.changes for s in statements(text))
 
 
-def starts_indented(source: str) -> bool:
-    """Whether the first line of code is indented."""
-    match = re.search(r"(?m)^([ \t]*)[^\s#]", source)
-    return bool(match and match[1])
+def first_indent(source: str) -> str:
+    """The indentation of the first line of code."""
+    match = _INDENT.search(source)
+    return match[1] if match else ""
 
 
 def _split(source: str, python: str) -> tuple[Statement, ...]:

@@ -1,14 +1,16 @@
-"""Undoes two slips of the keyboard: code turned into text, and a cell split inside a statement."""
+"""Undoes slips: code turned into text, a cell split inside a statement, pasted odd spaces."""
 
 import re
 from dataclasses import dataclass
 
 from grader.grading.blueprint import ANSWER_MARKER, Blueprint, squeeze
 from grader.grading.intake.notebook import Cells
-from grader.grading.repair.code import parses, reads_as_code, starts_indented, statements
+from grader.grading.repair.code import first_indent, parses, reads_as_code, statements
 
 MAX_FRAGMENTS = 12
 _FENCED = re.compile(r"(?ms)^```[ \t]*\w*[ \t]*\n(.*?)^```")
+_WIDE_SPACE = re.compile(r"[\u00a0\u2000-\u200a\u202f\u3000]")
+_INVISIBLE = re.compile(r"[\u200b-\u200f\u2060\ufeff]")
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ def code_cells(blueprint: Blueprint, cells: Cells) -> list[CodeCell]:
         if not source.strip() or squeeze(source) in prose:
             continue
         if cell.is_code:
-            found.append(CodeCell(source, cell.labels))
+            found.append(CodeCell(with_plain_spaces(source), cell.labels))
             continue
         # Fenced code that defines no answer is only being talked about.
         fenced = "\n".join(_FENCED.findall(source))
@@ -39,6 +41,14 @@ def code_cells(blueprint: Blueprint, cells: Cells) -> list[CodeCell]:
         if reads_as_code(source) or cell.labels & answers:
             found.append(CodeCell(source, cell.labels, was_text=True))
     return _rejoin(found, targets)
+
+
+def with_plain_spaces(source: str) -> str:
+    """Without the unseen characters that web pages and e-mail put in, if only they break it."""
+    if source.isascii() or parses(source):
+        return source
+    plain = _INVISIBLE.sub("", _WIDE_SPACE.sub(" ", source))
+    return plain if parses(plain) else source
 
 
 def _rejoin(cells: list[CodeCell], targets: set[str]) -> list[CodeCell]:
@@ -59,7 +69,7 @@ def _longest_run(cells: list[CodeCell], targets: set[str]) -> tuple[int, str]:
         text = cell.source
         complete = best[0] == count - 1 and parses(best[1])
         is_answer = parses(text) and any(s.binds & targets for s in statements(text))
-        continues = not is_answer and (starts_indented(text) or not parses(text))
+        continues = not is_answer and (first_indent(text) or not parses(text))
         if ANSWER_MARKER.match(text) or (complete and not continues):
             break
         # A split at the end of a line took a line break away; one within a line took nothing.

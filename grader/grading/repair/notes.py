@@ -5,6 +5,7 @@ from collections import defaultdict
 from grader.grading.blueprint import Blueprint
 from grader.grading.intake.notebook import Cells
 from grader.grading.repair.answers import Answer
+from grader.grading.repair.mend import with_plain_spaces
 from grader.grading.repair.pieces import Landmark, Piece, Survey
 
 
@@ -25,6 +26,8 @@ def describe(
     others = [item for item in found.items if isinstance(item, Piece) and not item.owner]
     if any(statement.syntax_error for piece in others for statement in piece.statements):
         notes.append("left out a cell with a syntax error")
+    if any(cell.is_code and with_plain_spaces(cell.source) != cell.source for cell in saved):
+        notes.append("replaced non-breaking or invisible spaces")
     if found.installs:
         notes.append("left out a package installation")
     if found.uses_colab:

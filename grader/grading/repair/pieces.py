@@ -210,6 +210,8 @@ class _Surveyor:
 
 def _segments(source: str) -> list[str]:
     """A cell, cut where it was merged, so that a syntax error stays within its own exercise."""
+    if source.lstrip().startswith(("%%writefile", "%%file")):
+        return [source]
     starts = sorted({0, len(source), *(match.start() for match in _BOUNDARY.finditer(source))})
     parts = [source[start:end] for start, end in pairwise(starts)]
     if parses(source):

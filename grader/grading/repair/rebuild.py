@@ -27,6 +27,8 @@ class Rebuilt:
     written: dict[str, str]
     # A digest of each answer that differs from its starter.
     attempted: dict[str, str]
+    # The exercises of which there is no trace, not even the starter.
+    absent: frozenset[str]
     notes: tuple[str, ...]
     # Why a failure of an exercise might not be the student's fault.
     doubts: dict[str, str]
@@ -63,7 +65,8 @@ def rebuild(blueprint: Blueprint, saved: Cells, modules: frozenset[str] = frozen
             doubts[starter.exercise] = "its f-string may be valid from Python 3.12, but not here"
     notes = describe(blueprint, saved, found, answers)
     own_modules = modules - {"grader"} | ({"*"} if found.installs else set())
-    return Rebuilt(cells, rivals, written, attempted, notes, doubts, own_modules)
+    absent = frozenset(key for key, answer in answers.items() if answer.chosen is None)
+    return Rebuilt(cells, rivals, written, attempted, absent, notes, doubts, own_modules)
 
 
 def _work_on(blueprint: Blueprint, starter: LessonCell, answer: Answer, found: Survey) -> list[str]:
