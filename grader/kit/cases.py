@@ -136,8 +136,8 @@ def _tags(seed: int) -> Case:
         row = rng.choice(sound)
         row["words"].insert(1, "\u200b")
         row["tags"].insert(1, numbering["label2id"]["O"])
-    one_tag = {"tags": [numbering["label2id"]["O"]]}
-    rows = _with_unusable(sound, rng, *([one_tag] if kind else []))
+    unequal = {"tags": [numbering["label2id"]["O"]]} if kind == 1 else {"words": ["Hello"]}
+    rows = _with_unusable(sound, rng, *([unequal] if kind else []))
     for row in rows if kind else ():
         row["tags"] = [numbering["id2label"][tag] for tag in row["tags"]]
     sizes = {"vocab_size": len(tokenizer), "max_position_embeddings": rng.randrange(32, 56)}

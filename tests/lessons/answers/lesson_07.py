@@ -12,6 +12,7 @@ from transformers import (
     TrainingArguments,
 )
 
+from grader import kit
 from tests.lessons.answers import right, wrong
 
 STARTERS = {
@@ -69,10 +70,31 @@ def constant_labels(model, dataset, tokenizer, settings):
     return _trainer(model, lazy, tokenizer, settings, **KEEP)
 
 
-@wrong("07.1", "input-changed")
+@right("07.1")
 def transform_set_in_place(model, dataset, tokenizer, settings):
     dataset.set_transform(lambda rows: {**tokenizer(rows["text"]), "labels": rows["label"]})
     return _trainer(model, dataset, tokenizer, settings, **KEEP)
+
+
+@right("07.1")
+def switch_added_to_the_dict(model, dataset, tokenizer, settings):
+    settings.update(KEEP)
+    return Trainer(model, TrainingArguments(**settings), _tokenizing_collator(tokenizer), dataset)
+
+
+@wrong("07.1", "settings-dropped")
+def own_settings(model, dataset, tokenizer, settings):
+    return collator_tokenizes(model, dataset, tokenizer, kit.quiet_settings(use_cpu=True))
+
+
+@wrong("07.1", "other-model")
+def own_model(model, dataset, tokenizer, settings):
+    return collator_tokenizes(kit.tiny_bert(num_labels=4), dataset, tokenizer, settings)
+
+
+@wrong("07.2", "other-model")
+def config_ignored(config, dataset, tokenizer, settings):
+    return singular_label(kit.tiny_bert(num_labels=4).config, dataset, tokenizer, settings)
 
 
 @right("07.2")
@@ -138,6 +160,16 @@ def fixed_names(model, batch):
 @wrong("07.3", "not-in-batch")
 def the_other_way_round(model, batch):
     return list(_parameters(model) - batch.keys())
+
+
+@wrong("07.3", "read-keys-returned")
+def the_keys_that_are_read(model, batch):
+    return list(batch.keys() & _parameters(model))
+
+
+@wrong("07.3", "keyword-swallowed")
+def signature_as_text(model, batch):
+    return [key for key in batch if key not in str(inspect.signature(model.forward))]
 
 
 def _labelled(table):
@@ -235,6 +267,11 @@ def last_class_dropped(table, num_labels):
     return into_a_new_column(table, num_labels - 1)
 
 
+@wrong("07.5", "rows-dropped")
+def four_classes_assumed(table, num_labels):
+    return into_a_new_column(table, 4)
+
+
 def _streaming(model, stream, steps, tokenizer, settings):
     args = TrainingArguments(**settings, **KEEP, max_steps=steps)
     return Trainer(model, args, _tokenizing_collator(tokenizer), stream)
@@ -272,3 +309,8 @@ def tiny_buffer(model, stream, count, tokenizer, settings):
 @wrong("07.6", "stream-collected")
 def collected(model, stream, count, tokenizer, settings):
     return _streaming(model, list(stream), math.ceil(count / 8), tokenizer, settings)
+
+
+@wrong("07.6", "too-many-steps")
+def one_step_added(model, stream, count, tokenizer, settings):
+    return _streaming(model, stream.shuffle(seed=0), count // 8 + 1, tokenizer, settings)

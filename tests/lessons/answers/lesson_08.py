@@ -6,6 +6,7 @@ from datasets import Dataset
 from transformers import DataCollatorWithFlattening
 from transformers.trainer_pt_utils import LengthGroupedSampler
 
+from grader import kit
 from tests.lessons.answers import right, wrong
 
 STARTERS = {
@@ -27,6 +28,11 @@ def share_as_a_tensor(batches, tokenizer):
 def weighted_average(batches, tokenizer):
     masks = [batch["attention_mask"].numpy() for batch in batches]
     return np.average([mask.mean() for mask in masks], weights=[mask.size for mask in masks])
+
+
+@right("08.1")
+def share_as_an_array(batches, tokenizer):
+    return share_as_a_tensor(batches, tokenizer).numpy()
 
 
 @wrong("08.1", "mean-of-shares")
@@ -101,6 +107,11 @@ def padded_too(dataset, tokenizer):
     return Dataset.from_dict(
         _encode(dataset["text"], tokenizer, padding="max_length", max_length=150)
     )
+
+
+@wrong("08.2", "other-tokenizer")
+def notebooks_tokenizer(dataset, tokenizer):
+    return one_call_without_map(dataset, kit.gpt2_tokenizer())
 
 
 def _cut(order, size):
@@ -186,6 +197,12 @@ def counted_from_one(rows):
     return {**batch, "position_ids": batch["position_ids"] + 1}
 
 
+@wrong("08.4", "labels-shifted")
+def shifted_by_hand(rows):
+    batch = flattening_collator(rows)
+    return {**batch, "labels": batch["labels"].roll(-1)}
+
+
 @right("08.5")
 def cache_off_in_the_config(model, rows):
     model.config.use_cache = False
@@ -227,6 +244,18 @@ def detached(model, rows):
     return cache_off_in_the_config(model, rows).detach()
 
 
+@wrong("08.5", "no-labels")
+def labels_deleted(model, rows):
+    batch = flattening_collator(rows)
+    del batch["labels"]
+    return model(**batch, use_cache=False).loss
+
+
+@wrong("08.5", "other-model")
+def notebooks_model(model, rows):
+    return cache_off_in_the_config(kit.tiny_gpt2(), rows)
+
+
 def _logits(model, tokenizer, texts, size, *, masked=True, **options):
     found = []
     for some in _cut(texts, size):
@@ -248,6 +277,16 @@ def written_into_place(model, tokenizer, texts, batch_size):
     logits = torch.empty(len(texts), model.config.num_labels)
     logits[order] = _logits(model, tokenizer, [texts[row] for row in order], batch_size)
     return logits
+
+
+@right("08.6")
+def list_of_rows(model, tokenizer, texts, batch_size):
+    return list(looked_up_by_text(model, tokenizer, texts, batch_size))
+
+
+@right("08.6")
+def as_an_array(model, tokenizer, texts, batch_size):
+    return looked_up_by_text(model, tokenizer, texts, batch_size).detach().numpy()
 
 
 @wrong("08.6", "wasteful-padding")

@@ -10,7 +10,7 @@ from transformers import (
 from tests.lessons.answers import right, wrong
 
 STARTERS = {
-    "09.1": "raised-ValueError",
+    "09.1": "missing-values",
     "09.2": "sequence-too-long",
     "09.3": "sequence-too-long",
     "09.4": "not-floats",
@@ -71,6 +71,18 @@ def mistyped_topics_dropped(table, tokenizer, model):
 def other_columns_kept(table, tokenizer, model):
     rows, collator = list_of_rows(table, tokenizer, model)
     return [{**row, "desk": "web"} for row in rows], collator
+
+
+@wrong("09.1", "collator-is-a-class")
+def collator_never_made(table, tokenizer, model):
+    return _topics(table, tokenizer, model), DataCollatorWithPadding
+
+
+@wrong("09.1", "unknown-key")
+def topics_as_typed(table, tokenizer, model):
+    numbers = model.config.label2id
+    known = [row for row in table if row["topic"] and numbers[row["topic"]] >= 0]
+    return list_of_rows(known, tokenizer, model)
 
 
 def _replies(table, tokenizer, model, *, strip=True, keep_end=True):
@@ -172,6 +184,12 @@ def collator_unchanged(table, tokenizer, model):
     return _tags(table, tokenizer, model), DataCollatorWithPadding(tokenizer)
 
 
+@wrong("09.3", "unusable-row-kept")
+def spare_tags_ignored(table, tokenizer, model):
+    enough = [row for row in table if len(row["tags"]) >= len(row["words"])]
+    return missing_tags_ignored(enough, tokenizer, model)
+
+
 def _loop(model, batch, optimizer, steps, *, thaw=True, clear="before", reset=True):
     labels = batch.get("labels", batch.get("label")).to(torch.int64)
     if reset:
@@ -222,7 +240,7 @@ def never_cleared(model, batch, optimizer, steps):
     return _loop(model, batch, optimizer, steps, clear="never")
 
 
-@wrong("09.4", "stale-gradients")
+@wrong("09.4", "left-over-gradients")
 def cleared_too_late(model, batch, optimizer, steps):
     return _loop(model, batch, optimizer, steps, clear="after")
 
@@ -235,3 +253,13 @@ def config_left_changed(model, batch, optimizer, steps):
 @wrong("09.4", "no-step")
 def made_up_curve(model, batch, optimizer, steps):
     return [1.39 / (step + 1) for step in range(steps)]
+
+
+@wrong("09.4", "other-optimizer")
+def own_optimizer(model, batch, optimizer, steps):
+    return _loop(model, batch, torch.optim.SGD(model.parameters(), lr=1), steps)
+
+
+@wrong("09.4", "attention-mask-missing")
+def mask_left_behind(model, batch, optimizer, steps):
+    return _loop(model, {**batch, "attention_mask": None}, optimizer, steps)

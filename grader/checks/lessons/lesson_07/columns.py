@@ -23,11 +23,37 @@ def _classifier() -> Any:
     return kit.tiny_bert(num_labels=len(kit.TOPICS), hidden_size=2)
 
 
+def _built(trial: Trial, model: Any, *arguments: Any) -> Any:
+    """The answer's Trainer, which must be for `model` (or its config) and keep the settings."""
+    settings = kit.quiet_settings(use_cpu=True) | {"learning_rate": 0.003}
+    trainer = trial.call(model, *arguments, dict(settings), may_change=True)
+    trainers.untrained(trainer)
+    if isinstance(model, torch.nn.Module):
+        name, same = "model", trainer.model is model
+    else:
+        name, same = "config", trainer.model.config.hidden_size == model.hidden_size
+    if not same:
+        raise Mistake(
+            "other-model",
+            "The Trainer would train another model.",
+            expected=f"the one that the argument `{name}` stands for",
+            suggests="The model was built afresh, or comes from a cell above.",
+        )
+    if trainer.args.learning_rate != settings["learning_rate"]:
+        raise Mistake(
+            "settings-dropped",
+            "The Trainer doesn't have the `settings` that you were given.",
+            seen=f"`learning_rate={trainer.args.learning_rate}`",
+            expected=f"`learning_rate={settings['learning_rate']}`",
+            suggests="Your own keywords go beside `**settings`, not in its place.",
+        )
+    return trainer
+
+
 def _labelled_batches(
     trial: Trial, trainer: Any, table: dict[str, Any], tokenizer: Any
 ) -> list[Any]:
     """One pass, which yields a loss and holds each of the table's texts with its own label."""
-    trainers.untrained(trainer)
     found = trainers.epoch(trial, trainer)
     with trial.attempt("Computing the loss", diagnosis=lambda: grader.diagnose(trainer)):
         for batch in found[:1]:
@@ -80,8 +106,7 @@ def _transform(trial: Trial) -> None:
     tokenizer = kit.bert_tokenizer()
     table = kit.dataset(19, trial.seed())[:]
     extra = {trial.rng.choice(TEXT_COLUMNS): ["web"] * len(table["text"])}
-    dataset, settings = Dataset.from_dict(table | extra), kit.quiet_settings(use_cpu=True)
-    trainer = trial.call(_classifier(), dataset, tokenizer, settings)
+    trainer = _built(trial, _classifier(), Dataset.from_dict(table | extra), tokenizer)
     _show_first(trial, _labelled_batches(trial, trainer, table, tokenizer), tokenizer)
 
 
@@ -108,8 +133,7 @@ def _a_loss(trial: Trial) -> None:
     dataset = Dataset.from_dict(
         {**tokenizer(table["text"]), "priority": priority, "topic_id": table["label"]}
     )
-    settings = kit.quiet_settings(use_cpu=True)
-    trainer = trial.call(_classifier().config, dataset, tokenizer, settings)
+    trainer = _built(trial, _classifier().config, dataset, tokenizer)
     _show_first(trial, _labelled_batches(trial, trainer, table, tokenizer), tokenizer)
 
 
@@ -153,6 +177,9 @@ def _expect_keys(got: set[str], wanted: set[str], keys: list[str], model: str) -
     if foreign := sorted(got - set(keys)):
         slug, headline = "not-in-batch", f"`{foreign[0]}` is not in the batch at all."
         why = "These look like parameters that the batch lacks. The question is the reverse."
+    elif got and got == set(keys) - wanted:
+        slug, headline = "read-keys-returned", "These are the keys that the model does read."
+        why = "The test is the wrong way round: keep the keys that are not among the parameters."
     elif accused := sorted(got - wanted):
         slug, headline = "false-alarm", f"`{model}` does read `{accused[0]}`."
         why = (
@@ -163,8 +190,9 @@ def _expect_keys(got: set[str], wanted: set[str], keys: list[str], model: str) -
         slug = "keyword-swallowed"
         headline = f"`{model}` would ignore `{min(wanted - got)}`, and your guard lets it through."
         why = (
-            "An unknown keyword raises nothing. Only this model's own signature says what it "
-            "reads; what Trainer keeps, or another model takes, is no guide."
+            "An unknown keyword raises nothing. A key is read only if it is exactly the name of "
+            "one of this model's parameters; what Trainer keeps, or another model takes, is no "
+            "guide."
         )
     raise Mistake(
         slug,
@@ -199,10 +227,8 @@ def _one_pass(trial: Trial) -> None:
         "text": [message.text for message in messages],
         "label": [message.label for message in messages],
     }
-    stream = Dataset.from_dict(table).to_iterable_dataset()
-    settings = kit.quiet_settings(use_cpu=True)
-    trainer = trial.call(_classifier(), stream, count, tokenizer, settings, may_change=True)
-    trainers.untrained(trainer)
+    rows, model = Dataset.from_dict(table), _classifier()
+    trainer = _built(trial, model, rows.to_iterable_dataset(), count, tokenizer)
     if not isinstance(trainer.train_dataset, torch.utils.data.IterableDataset):
         raise Mistake(
             "stream-collected",
@@ -214,6 +240,9 @@ def _one_pass(trial: Trial) -> None:
     found = _labelled_batches(trial, trainer, table, tokenizer)
     _expect_steps(trainer.args.max_steps, count)
     _expect_mixed(found, tokenizer(table["text"])["input_ids"])
+    full = 2 * BATCH_SIZE  # no smaller batch at the end, so nothing to round up
+    trainer = _built(trial, model, rows.take(full).to_iterable_dataset(), full, tokenizer)
+    _expect_steps(trainer.args.max_steps, full)
     _show_first(trial, found, tokenizer)
 
 
@@ -226,9 +255,10 @@ def _expect_steps(steps: int, count: int) -> None:
         "The run makes more than one pass." if over else "The run stops before the last rows.",
         seen=f"`max_steps={steps}`",
         expected=f"{wanted} steps, for {count} rows at {BATCH_SIZE} a step",
-        suggests="A step takes a whole batch. When a stream runs out, Trainer starts it again."
+        suggests="A step takes a whole batch, and one pass needs one step for each batch. When a "
+        "stream runs out, Trainer starts it again."
         if over
-        else "A last, smaller batch is a step too, so round up.",
+        else "A last, smaller batch is a step too, so round up to a whole number.",
     )
 
 

@@ -15,7 +15,7 @@ from grader.display.columns import plain
 ROWS = 24
 OLD_TYPE = (
     "If your function does return integers, `map` has put them back into the column's old type. "
-    "Write to a new column and remove the old one, or cast it afterwards."
+    "Write them under a new name and remove the old column, or use `cast_column` afterwards."
 )
 ADVICE = {
     "string-labels": OLD_TYPE,
@@ -94,7 +94,7 @@ def _names(trial: Trial) -> None:
     "holds a surprise.",
 )
 def _codes(trial: Trial) -> None:
-    classes = trial.rng.choice([3, 5, 6])
+    classes = trial.rng.choice([5, 6])  # more than the lesson's four, which an answer may assume
     texts = kit.texts(ROWS, trial.seed())
     codes: list[Any] = [1 + index % classes for index in range(ROWS - 4)]
     codes += ["", "", 0]
@@ -172,7 +172,7 @@ def _expect_rows(texts: list[str], wanted: list[str], in_file: dict[str, Any]) -
             "Rows with a usable label have been dropped.",
             seen=f"{len(texts)} rows; one of the lost ones had `{in_file[lost[0]]!r}`",
             expected=f"{len(wanted)} rows",
-            suggests="Drop a row only when its class is unknown. These can be repaired.",
+            suggests="The filter is too strict: this label does name one of the classes.",
         )
     if texts != wanted:
         tokenizer = kit.bert_tokenizer()

@@ -46,7 +46,7 @@ def _count(trial: Trial) -> None:
         groups = [short, [*long, *short[:2]], short[2:]]
         batches = [tokenizer.pad(as_rows(group), return_tensors="pt") for group in groups]
         share = trial.call(batches, tokenizer)
-        if isinstance(share, torch.Tensor) and share.numel() == 1:
+        if isinstance(share, torch.Tensor | np.ndarray) and math.prod(share.shape) == 1:
             share = share.item()
         expect.kind(share, Real, "one number between 0 and 1")
         _expect_share(float(share), batches, tokenizer)
@@ -92,7 +92,7 @@ class CountingTokenizer:
         return CountingTokenizer, (self.tally,)
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("encode", "tokenize"):
+        if name in ("encode", "tokenize", "backend_tokenizer", "_tokenizer"):
             self._count()
         return getattr(self.tokenizer, name)
 
@@ -112,7 +112,7 @@ class CountingTokenizer:
     answer="tokenize_fast",
     hints=(
         "Switch on `batched=True`, and print what `encode` receives. What is `row['text']` now, "
-        "and what would `len(ids)` count?",
+        "and what does the starter's `len` count?",
         "A batched function gets a list for each column and must return a list for each column. "
         "Adding EOS and taking the length still happen text by text; the tokenizer call doesn't.",
         "Build the list `[text + tokenizer.eos_token for text in rows['text']]`, tokenize it in "
@@ -154,7 +154,14 @@ def _many_to_a_call(trial: Trial) -> None:
                 expected=str(len(row)),
                 suggests="Something else was counted: the rows in the batch, or the characters.",
             )
-    if (calls := tally.stat().st_size) > MOST_CALLS:
+    if not (calls := tally.stat().st_size):
+        raise Mistake(
+            "other-tokenizer",
+            "The rows are right, but the `tokenizer` that you were given didn't make them.",
+            expected="calls of the function's own argument, which are the ones that get counted",
+            suggests="A function defined outside `tokenize_fast` uses the notebook's tokenizer.",
+        )
+    if calls > MOST_CALLS:
         raise Mistake(
             "too-many-calls",
             "The rows are right, but the tokenizer gets too few texts at a time.",

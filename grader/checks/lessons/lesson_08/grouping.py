@@ -2,7 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 
+import numpy as np
 import torch
 
 from grader import kit
@@ -122,6 +124,9 @@ def _same_answers(trial: Trial) -> None:
         wanted = model(**encoded).logits
     with watching(model.bert) as passes:
         logits = trial.call(model, tokenizer, texts, size)
+    if isinstance(logits, list | np.ndarray):
+        with suppress(TypeError, ValueError):  # not rows of numbers, as the next line will say
+            logits = torch.tensor(plain(logits))
     expect.kind(logits, torch.Tensor, "one tensor of logits, with a row for each text")
     _expect_logits(logits.detach().float(), wanted)
     shapes = [hidden.shape[:2] for _, hidden in passes]
@@ -155,7 +160,8 @@ def _expect_logits(logits: torch.Tensor, wanted: torch.Tensor) -> None:
             "The results are right, but they belong to other texts.",
             seen=f"Row {row} holds the result for text {int(close[row].nonzero()[0])}.",
             expected=f"the result for text {row}",
-            suggests="The sort was not undone. Applying the same order twice doesn't undo it.",
+            suggests="The sort was not undone. (If you tried to undo it: indexing by the same "
+            "order again moves the rows a second time, and not back.)",
         )
     raise Mistake(
         "results-differ",

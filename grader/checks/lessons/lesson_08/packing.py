@@ -63,7 +63,7 @@ def _mark_the_seams(trial: Trial) -> None:
         ):
             # The loss never reads the very first label.
             if got != want and (name, position) != ("labels", 0):
-                slug, headline, suggests = _seam_fault(name, want)
+                slug, headline, suggests = _seam_fault(name, got, want)
                 raise Mistake(
                     slug,
                     headline,
@@ -75,7 +75,7 @@ def _mark_the_seams(trial: Trial) -> None:
     trial.picture = draw(batch, tokenizer, title="Your batch", mark=[(0, len(ids[0]))])
 
 
-def _seam_fault(name: str, wanted: int) -> tuple[str, str, str]:
+def _seam_fault(name: str, got: int, wanted: int) -> tuple[str, str, str]:
     if name == "position_ids":
         return (
             "wrong-positions",
@@ -87,6 +87,12 @@ def _seam_fault(name: str, wanted: int) -> tuple[str, str, str]:
             "label-across-seam",
             "One text is asked to predict the start of the next.",
             "The model shifts labels by one, so the label to switch off is each text's first.",
+        )
+    if got != -100:
+        return (
+            "labels-shifted",
+            "A label is not the token above it.",
+            "The model shifts the labels itself, so each stays under its own token.",
         )
     return (
         "labels-erased",
@@ -120,14 +126,28 @@ def _stop_the_leak(trial: Trial) -> None:
     wanted = float(sum(losses)) / sum(len(row) - 1 for row in ids)
     with watching(model.transformer) as passes, watching(model) as calls:
         loss = trial.call(model, as_rows(ids))
+    if loss is None and calls and calls[-1][0].get("labels") is None:
+        raise Mistake(
+            "no-labels",
+            "The model got no `labels`, so its loss is `None`.",
+            seen=expect.names(calls[-1][0]),
+            expected="the collator's `labels` as well",
+            suggests="The demonstration deleted them only because it works out a loss of its own.",
+        )
     expect.kind(loss, torch.Tensor, "the loss, as a tensor that `backward()` can be called on")
     total = sum(map(len, ids))
     shapes = [list(hidden.shape[:2]) for _, hidden in passes]
+    if not shapes:
+        raise Mistake(
+            "other-model",
+            "The `model` that you were given was never called.",
+            suggests="The loss comes from another model, perhaps the notebook's `gpt2`.",
+        )
     if shapes != [[1, total]]:
         raise Mistake(
             "not-packed",
             "The model didn't get the rows as one packed row.",
-            seen=f"inputs of shape {', '.join(map(str, shapes))}" if shapes else "no call at all",
+            seen=f"inputs of shape {', '.join(map(str, shapes))}",
             expected=f"one call, with shape [1, {total}]",
             suggests="Keeping the rows apart stops the leak, and gives up what packing saves.",
         )

@@ -48,7 +48,9 @@ def _examine(trial: Trial, visit: Visit) -> None:
         "and remembers its choice.",
     )
     known = {AttributeError: no_loss, ValueError: other_loss, RuntimeError: other_loss}
-    with visit.stage("forward"):
+    left_over = any(weight.grad is not None for weight in model.parameters())
+    watching = model.bert.register_forward_pre_hook(_expect_mask, with_kwargs=True)
+    with visit.stage("forward"), watching:
         losses = trial.call(model, batch, optimizer, STEPS, known=known)
     with visit.stage("overfit"):
         _expect_floats(losses)
@@ -61,12 +63,21 @@ def _examine(trial: Trial, visit: Visit) -> None:
                 expected="every one of them changed",
                 suggests="The optimizer never took a step on this model's gradients."
                 if none
-                else "The optimizer passes silently over a weight that has no gradient.",
+                else "A frozen weight gets no gradient, and the optimizer silently skips it.",
             )
     for step, (got, want) in enumerate(zip(losses, wanted, strict=True), start=1):
         if not math.isclose(got, want, abs_tol=2e-4):
             with visit.stage("forward" if step == 1 else "overfit"):
-                raise _other_curve(step, losses, wanted)
+                raise _other_curve(step, losses, wanted, _why(step, optimizer, left_over))
+
+
+def _expect_mask(_: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    if len(args) < 2 and kwargs.get("attention_mask") is None:
+        raise Mistake(
+            "attention-mask-missing",
+            "The model is called without the batch's `attention_mask`.",
+            suggests="It then reads the padding as text, and memorises that too.",
+        )
 
 
 def _sound_losses(visit: Visit, rate: float) -> list[float]:
@@ -96,17 +107,37 @@ def _expect_floats(losses: Any) -> None:
         )
 
 
-def _other_curve(step: int, losses: list[float], wanted: list[float]) -> Mistake:
-    first = step == 1
+def _why(step: int, optimizer: Any, left_over: bool) -> tuple[str, str]:
+    if step == 1:
+        return (
+            "wrong-loss",
+            "A blind guess among four classes costs ln(4) = 1.39. The model is computing "
+            "another kind of loss, or doesn't get the whole batch.",
+        )
+    if not optimizer.state:
+        return "other-optimizer", "The `optimizer` that you were given never took a step."
+    if step == 2 and left_over:
+        return (
+            "left-over-gradients",
+            "This model came with gradients from an earlier cell, and your first step used them.",
+        )
+    return (
+        "stale-gradients",
+        "`backward()` adds to the gradients that are there, so a step may have used more than "
+        "its own. Or there is not exactly one `step()` for each loss.",
+    )
+
+
+def _other_curve(
+    step: int, losses: list[float], wanted: list[float], why: tuple[str, str]
+) -> Mistake:
+    slug, suggests = why
     return Mistake(
-        "wrong-loss" if first else "stale-gradients",
+        slug,
         "The loss is wrong before any training."
-        if first
-        else f"The loss leaves that of a sound loop at step {step}.",
+        if step == 1
+        else f"From step {step} on, your losses differ from a sound loop's.",
         seen=", ".join(f"{loss:.4f}" for loss in losses),
         expected=", ".join(f"{loss:.4f}" for loss in wanted),
-        suggests="A blind guess among four classes costs ln(4) = 1.39. The model is computing "
-        "another kind of loss, or doesn't get the whole batch."
-        if first
-        else "A step used more than its own gradient, or was not one step of the given optimizer.",
+        suggests=suggests,
     )

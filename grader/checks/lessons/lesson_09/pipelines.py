@@ -112,10 +112,10 @@ def _wrong_tag(seen: int, expected: int) -> tuple[str, str, str]:
         "For seeds 0, 1 and 2, print each row's number of words, of tags and of tokens. Look at "
         "what a tag is, and at which special tokens this tokenizer adds.",
         "A word may have one token, several or none, and not every tokenizer starts a row with a "
-        "special token. Tags come as names or as numbers, and a row may have too few.",
+        "special token. Tags come as names or as numbers, and a row may have too few or too many.",
         "`filter` on the two lengths, and look names up in `model.config.label2id`. Tokenize "
         "with the model's limit, then walk `word_ids()`: a label where the word changes, -100 "
-        "elsewhere.",
+        "elsewhere. `DataCollatorForTokenClassification` pads such labels.",
     ),
     why="`word_ids()` reports what this tokenizer really did, truncation included, so nothing "
     "in your code depends on which tokenizer it is.",

@@ -15,6 +15,19 @@ from grader.display.columns import describe, plain
 from grader.kit.cases import KINDS, MAKERS, Case
 
 STAGES = ("rows", "batch", "forward", "overfit")
+EMPTY_CELL = {
+    "specify either `text`|'NoneType'|\"NoneType\"|^None$": (
+        "missing-values",
+        "Something that your code reads is `None`. Does every row have a value in every column?",
+    )
+}
+SURPRISES: dict[type[BaseException], tuple[str, str]] = {
+    KeyError: (
+        "unknown-key",
+        "Print the values that you look up beside the keys that you look for them among.",
+    ),
+    IndexError: ("list-too-short", "In some row, a list is shorter than your code assumes."),
+}
 
 
 @dataclass(frozen=True)
@@ -79,12 +92,19 @@ def examine(trial: Trial, visit: Visit, wanted: Wanted) -> None:
 
 
 def _rows_and_collator(trial: Trial, *arguments: Any) -> tuple[list[Any], Any]:
-    returned = trial.call(*arguments)
+    with expect.explained(EMPTY_CELL):
+        returned = trial.call(*arguments, known=SURPRISES)
     wanted = "two things: the tokenized rows, then a collator"
     expect.kind(returned, tuple, wanted)
     if len(returned) != 2 or not callable(returned[1]):
         seen = ", ".join(f"`{type(part).__name__}`" for part in returned)
         raise Mistake("wrong-type", "That is not rows and a collator.", seen=seen, expected=wanted)
+    if isinstance(returned[1], type):
+        raise Mistake(
+            "collator-is-a-class",
+            f"`{returned[1].__name__}` is a class, and not yet a collator.",
+            expected="an object made from that class, with the tokenizer",
+        )
     with trial.attempt("Reading your rows"):
         rows = list(returned[0])
     for row in rows:
@@ -101,7 +121,8 @@ def _expect_ids(rows: list[Any], wanted: Wanted, tokenizer: Any, model: Any) -> 
             "There are more rows than the table has usable ones.",
             seen=f"{len(ids)} rows",
             expected=f"{len(wanted.ids)} rows",
-            suggests="Filling in a gap hides it, and the model then learns from what you made up.",
+            suggests="A row that can't be used was kept or patched up. Nothing raises, but the "
+            "model learns from something that nobody meant.",
         )
     limit = model.config.max_position_embeddings
     for index, row in enumerate(ids):
