@@ -399,17 +399,24 @@ def _tags_in_windows(trial: Trial) -> None:
     returned = trial.call(words, tags, tokenizer, limit, stride)
     expect.kind(returned, list | tuple, "a list with a row for each window")
     rows = [silent.flat_row(row) for row in returned]
-    if len(rows) < len(encoded["input_ids"]):
+    ids = [row["input_ids"] for row in rows]
+    if len(ids) == 1:
         raise Mistake(
             "rows-dropped",
-            "There are too few windows.",
-            seen=str(len(rows)),
+            "There is only one window.",
             expected=f"{len(encoded['input_ids'])}, with `max_length={limit}, stride={stride}`",
-            suggests="`stride` isn't passed on, so the windows don't overlap, or some are left out."
-            if len(rows) > 1
-            else "Only the first is kept: is `return` inside the loop, or the overflow cut off?",
+            suggests="`return` may be inside the loop, or the rest of the text was cut off.",
         )
-    expect.same_rows([row["input_ids"] for row in rows], encoded["input_ids"], tokenizer)
+    whole = tokenizer(words, is_split_into_words=True)["input_ids"]
+    if [token for row in ids for token in row[1:-1]] == whole[1:-1]:
+        raise Mistake(
+            "stride-ignored",
+            "The windows don't overlap.",
+            expected=f"each window opening with the last {stride} tokens of the one before",
+            suggests="`stride` isn't passed on to the tokenizer.",
+            picture=draw(rows, tokenizer, label_names=kit.TAGS),
+        )
+    expect.same_rows(ids, encoded["input_ids"], tokenizer)
     trial.picture = draw(rows, tokenizer, title="Your windows", label_names=kit.TAGS)
     for index, row in enumerate(rows):
         word_ids = encoded.word_ids(index)

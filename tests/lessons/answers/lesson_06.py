@@ -277,7 +277,7 @@ def truncated(words, tags, tokenizer, max_length, stride):
     return from_each_encoding(words, tags, tokenizer, max_length, stride)[:1]
 
 
-@wrong("06.6", "rows-dropped")
+@wrong("06.6", "stride-ignored")
 def stride_forgotten(words, tags, tokenizer, max_length, stride):
     return from_each_encoding(words, tags, tokenizer, max_length, 0)
 
