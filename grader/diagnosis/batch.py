@@ -79,7 +79,7 @@ def _name_parts(output: Any) -> dict[str, Any]:
             return {}
         ids = named[IDS] = parts.pop(wide[0])
         for place, part in enumerate(parts):
-            if part.shape == ids.shape and _could_be_a_mask(part.cpu()):
+            if part.shape == ids.shape and not part.is_meta and _could_be_a_mask(part.cpu()):
                 named[MASK] = parts.pop(place)
                 break
     if len(parts) == 1:

@@ -14,7 +14,7 @@ from grader.diagnosis.pipeline import Pipeline
 from grader.diagnosis.values import IGNORE, LABEL_NAMES
 
 # Labels above this are taken for token ids.
-_MAX_TAGS = 200
+MAX_TAGS = 200
 
 
 @dataclass
@@ -129,7 +129,7 @@ class Case:
         ended = (
             np.mean([bool(self.ends.intersection(x.targets[-1:].tolist())) for x in lines]) > 0.9
         )
-        text = targets.max() > _MAX_TAGS or (ended and self.tokenizer is not None)
+        text = targets.max() > MAX_TAGS or (ended and self.tokenizer is not None)
         if not all(line.per_token for line in lines):
             flags = set(targets.tolist()) <= {0, 1} or all(len(line.targets) <= 1 for line in lines)
             return None if flags else "seq2seq" if text else "tag"

@@ -24,6 +24,8 @@ _MAX_CLASSES = 200
 # Below one row in this many, gathering a selection costs less than scanning its whole table.
 _SMALL_SHARE = 200
 
+_Summary = tuple[bool, int, float, float, bool]
+
 
 @dataclass
 class Column:
@@ -34,6 +36,8 @@ class Column:
     length: np.ndarray
     low: np.ndarray
     high: np.ndarray
+    # Whether the row opens with the same value twice.
+    doubled: np.ndarray
     # The first row of each Python type and of each class name.
     firsts: list[int] = field(default_factory=list)
 
@@ -41,7 +45,12 @@ class Column:
     def blank(cls, index: np.ndarray) -> "Column":
         size = len(index)
         low, high = np.full((2, size), np.nan, np.float32)
-        return cls(index, np.zeros(size, bool), np.zeros(size, np.int32), low, high)
+        missing, doubled = np.zeros((2, size), bool)
+        return cls(index, missing, np.zeros(size, np.int32), low, high, doubled)
+
+    @property
+    def summaries(self) -> tuple[np.ndarray, ...]:
+        return self.missing, self.length, self.low, self.high, self.doubled
 
     def extremes(self) -> list[int]:
         places = list(np.flatnonzero(self.missing)[:2])
@@ -59,6 +68,8 @@ def suspects(columns: Mapping[str, Column]) -> list[int]:
     for name in sorted(columns, key=lambda name: name != IDS):
         column = columns[name]
         rows += column.extremes()
+        if name == IDS:
+            rows += column.index[column.doubled][:1].tolist()
         if IDS in columns:
             differs = column.length != columns[IDS].length
             rows += [int(column.index[differs.argmax()]), int(column.index[differs.argmin()])]
@@ -85,8 +96,8 @@ def scan_arrow(dataset: Any, rows: Sequence[int] | None = None) -> dict[str, Col
                 _scan_piece(name, piece, column, slice(start, start + len(piece)))
                 start += len(piece)
         if order is not None:
-            parts = (column.missing, column.length, column.low, column.high)
-            column = Column(index, *(part[order] for part in parts))
+            missing, length, low, high, doubled = (part[order] for part in column.summaries)
+            column = Column(index, missing, length, low, high, doubled)
         if sounds_like_labels(name) and _is_string(table[name].type):
             column.firsts = _first_of_each(table[name], order)
         columns[name] = column
@@ -130,12 +141,14 @@ def _scan_piece(name: str, values: pa.Array, column: Column, where: slice) -> No
     column.low[where][filled] = np.minimum.reduceat(numbers, starts)
     column.high[where][filled] = np.maximum.reduceat(numbers, starts)
     column.missing[where] |= filled & np.isnan(column.low[where])
+    starts = bounds[:-1][sizes > 1]
+    column.doubled[where][sizes > 1] = numbers[starts] == numbers[starts + 1]
 
 
 def scan_rows(rows: Iterable[tuple[int, Any]]) -> dict[str, Column]:
     """Summarise Python rows, keeping none of them."""
     numbers: list[int] = []
-    cells: dict[str, dict[int, tuple[bool, int, float, float]]] = {}
+    cells: dict[str, dict[int, _Summary]] = {}
     firsts: dict[str, dict[Any, int]] = {}
     for place, (number, row) in enumerate(rows):
         numbers.append(number)
@@ -149,21 +162,23 @@ def scan_rows(rows: Iterable[tuple[int, Any]]) -> dict[str, Column]:
     for name, summaries in cells.items():
         column = columns[name] = Column.blank(np.array(numbers))
         column.missing[:] = True
-        parts = (column.missing, column.length, column.low, column.high)
-        for part, values in zip(parts, zip(*summaries.values(), strict=True), strict=True):
+        for part, values in zip(
+            column.summaries, zip(*summaries.values(), strict=True), strict=True
+        ):
             part[list(summaries)] = values
         column.firsts = list(firsts[name].values())
     return columns
 
 
-def _summarise(value: Any) -> tuple[bool, int, float, float]:
+def _summarise(value: Any) -> _Summary:
     if isinstance(value, str):
-        return False, len(value), np.nan, np.nan
+        return False, len(value), np.nan, np.nan, False
     if isinstance(value, torch.Tensor | np.ndarray) and np.prod(value.shape) > 50_000:
-        return False, int(np.prod(value.shape)), np.nan, np.nan
+        return False, int(np.prod(value.shape)), np.nan, np.nan, False
     flat = leaves(value) if is_sequence(value) or hasattr(value, "item") else [value]
     try:
         total = sum(flat)
-        return bool(total != total), len(flat), float(min(flat)), float(max(flat))
+        doubled = len(flat) > 1 and bool(flat[0] == flat[1])
+        return bool(total != total), len(flat), float(min(flat)), float(max(flat)), doubled
     except (TypeError, ValueError):
-        return any(item is None for item in flat), len(flat), np.nan, np.nan
+        return any(item is None for item in flat), len(flat), np.nan, np.nan, False

@@ -14,6 +14,7 @@ from grader.diagnosis.rules import (
     batches,
     container,
     endings,
+    fixes,
     forward,
     labels,
     packing,
@@ -95,6 +96,8 @@ def _report(case: Case, coverage: str) -> Report:
         pipeline.note("No model was given, so its limits and its task weren't checked.")
     if case.tokenizer is None:
         pipeline.note("No tokenizer was given or found, so special tokens were guessed.")
+    for finding in case.findings:
+        fixes.suit_the_container(case, finding)
     ran = f"; ran the model {count(case.passes, 'time')}" if case.passes else ""
     ran = ran.replace("1 time", "once") if case.passes == 1 else ran
     return Report(root_first(case.findings), f"{coverage}{ran}.", pipeline.notes, case.tokenizer)

@@ -21,9 +21,7 @@ class Evidence:
 
     @property
     def caption(self) -> str:
-        drawn = list(range(len(self.rows)))
-        aside = "" if self.rows == drawn else f" (drawn as {name_rows(drawn)})"
-        return f"What the {self.receiver} gets for {name_rows(self.rows)}{aside}"
+        return f"What the {self.receiver} gets for {name_rows(self.rows)}"
 
 
 @dataclass

@@ -1,6 +1,7 @@
 """Draw a batch as a grid of tokens, in HTML and in plain text."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from html import escape
 from itertools import groupby
 from typing import Any
@@ -43,7 +44,9 @@ def draw(
     title: str | None = None,
     mark: Iterable[tuple[int, int]] = (),
     label_names: Sequence[str] | None = None,
+    row_numbers: Sequence[int] | None = None,
 ) -> Picture:
+    """`row_numbers` are what the rows are called; `mark` still counts them from 0."""
     columns = as_columns(batch)
     fields = {name: describe(value) for name, value in columns.items()}
     html = [f'<div class="bc-title">{prose(title)}</div>'] if title else []
@@ -55,6 +58,8 @@ def draw(
     text += [f"{name}: {about}" for name, about in fields.items()]
     grids = lay_out(columns, tokenizer, {(row, at) for row, at in mark}, label_names)
     for grid in grids:
+        if row_numbers is not None:
+            grid.rows[:] = [replace(row, index=row_numbers[row.index]) for row in grid.rows]
         html.append(_grid_html(grid, named=len(grids) > 1))
         text.append(_grid_text(grid))
     return Picture(f'<div class="bc-batch">{"".join(html)}</div>', "\n".join(text))

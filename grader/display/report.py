@@ -49,9 +49,15 @@ def _finding(finding: "Finding", tokenizer: Any, *, with_error: bool) -> Picture
     parts = [_wrapped(finding.message)]
     if evidence := finding.evidence:
         # Rows that hold no tokens can't be drawn, and the message stands without them.
-        with suppress(TypeError, ValueError):
+        with suppress(TypeError, ValueError, IndexError):
             parts.append(
-                draw(evidence.batch, tokenizer, title=evidence.caption, mark=evidence.mark)
+                draw(
+                    evidence.batch,
+                    tokenizer,
+                    title=evidence.caption,
+                    mark=evidence.mark,
+                    row_numbers=evidence.rows,
+                )
             )
     parts += [Picture("<p><b>Fix</b></p>", "Fix:"), verbatim(finding.fix)]
     if with_error and finding.error and finding.error not in finding.message:

@@ -29,6 +29,8 @@ TEXTS = sentences()
 ANSWERS = sentences(seed=1)
 FIXED = {"padding": "max_length", "max_length": 20, "truncation": True}
 CLASSES = [number % 3 for number in range(len(TEXTS))]
+LONG = [*TEXTS[:20], "late " * 40, *TEXTS[21:]]
+NAMES = ["abc"[c] for c in CLASSES]
 
 
 @cache
@@ -260,3 +262,28 @@ class Setup:
                     self.model.generate(**batch, max_new_tokens=1)
                 else:
                     assert self.model(**batch).loss.isfinite()
+
+
+def classifier(dataset, **config):
+    return Setup(dataset, padding(), bert(**config))
+
+
+def renamed(old, new):
+    return lambda batch: {new if name == old else name: value for name, value in batch.items()}
+
+
+def many(**last):
+    rows = list(classified()) * 125
+    return [*rows[:2717], rows[2717] | last, *rows[2718:]]
+
+
+class Columns(torch.utils.data.Dataset):
+    def __init__(self, labels):
+        self.encoded, self.targets = bert_tokenizer()(TEXTS, padding=True), labels
+
+    def __len__(self):
+        return len(self.targets)
+
+    def __getitem__(self, number):
+        row = {name: torch.tensor(values[number]) for name, values in self.encoded.items()}
+        return row | {"labels": torch.tensor(self.targets[number])}

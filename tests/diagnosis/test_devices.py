@@ -48,3 +48,10 @@ def test_a_collator_that_needs_cpu_rows():
     assert diagnose(rows, collate).ok
     moved = [{"input_ids": row["input_ids"].to(second_device())} for row in rows]
     assert [f.cause for f in diagnose(moved, collate).problems] == ["device-mismatch"]
+
+
+@pytest.mark.parametrize("as_tuple", [False, True])
+def test_tensors_that_hold_no_values(batch, as_tuple):
+    batch = {name: batch[name].to("meta") for name in ("input_ids", "attention_mask", "labels")}
+    report = diagnose_batch(tuple(batch.values()) if as_tuple else batch, bert())
+    assert [finding.cause for finding in report.problems] == ["device-mismatch"]

@@ -52,7 +52,7 @@ def test_cuda_rows_cannot_be_pinned():
 def test_a_bad_index_trips_the_documented_assert(form):
     # In a process of its own, since CUDA stays broken afterwards.
     script = (
-        f"from tests.diagnosis.faults import {form} as build\n"
+        f"from tests.diagnosis.faults.model import {form} as build\n"
         "setup = build(False)\n"
         "batch = setup.collator(list(setup.dataset)).to('cuda')\n"
         "setup.model.cuda()(**batch).loss.item()"

@@ -96,6 +96,12 @@ def _tags_padded_by_the_collator(case: Case) -> Finding | None:
 def _tags_in_a_block(case: Case) -> Finding | None:
     """Word tags that were padded by hand: one unbroken run, then words without a tag."""
     short = []
+    heads = {
+        token
+        for line in case.labelled
+        if line.per_token
+        for token in line.ids[line.labels != IGNORE].tolist()
+    }
     for line in case.labelled:
         if not line.per_token or (line.labels[line.real] == IGNORE).all():
             continue
@@ -105,7 +111,7 @@ def _tags_in_a_block(case: Case) -> Finding | None:
         rest = line.tokens[tagged[-1] + 1 :]
         # The first token has a tag and the last has none, though both are special.
         lopsided = tagged[0] == 0 and len(rest) > 0 and {*line.tokens[[0, -1]]} <= case.specials
-        if lopsided or (len(rest) > 1 and _holds_a_word(case, rest)):
+        if lopsided or (len(rest) > 1 and _holds_a_word(case, rest, heads)):
             short.append(line)
     if not short or (case.tokenizer is None and len(short) <= len(case.labelled) / 3):
         return None
@@ -114,9 +120,10 @@ def _tags_in_a_block(case: Case) -> Finding | None:
     return finding
 
 
-def _holds_a_word(case: Case, tokens: np.ndarray) -> bool:
+def _holds_a_word(case: Case, tokens: np.ndarray, heads: set[int]) -> bool:
+    """`heads` are the tokens that have a tag somewhere, as the later pieces of words don't."""
     if case.tokenizer is None:
-        return True
+        return not heads.isdisjoint(tokens.tolist())
     if any(token in case.specials for token in tokens[:-1]):
         return False
     return any(case.starts_a_word(token) for token in tokens if token not in case.specials)

@@ -74,12 +74,16 @@ def column_alone(case: Case) -> Iterator[Finding]:
     """One column can do as a dataset. Where it doesn't, that is why."""
     data = case.pipeline.data
     tokenized = IDS in (getattr(getattr(data, "source", None), "column_names", None) or ())
-    if (
-        isinstance(data, datasets.Column)
-        and tokenized
-        and case.found(*CAUSES["wrong-container"].explains)
-    ):
-        yield bare_rows(case, data[0])
+    echoes = CAUSES["wrong-container"].explains
+    if isinstance(data, datasets.Column) and tokenized and case.found(*echoes):
+        finding = bare_rows(case, data[0])
+        if not any(other.severity == "error" for other in case.findings):
+            finding.severity = "warning"
+            finding.message = (
+                f"The data is the column `{finding.column}` alone. Batches can be made of it, but "
+                "the other columns, such as `attention_mask`, never reach the model."
+            )
+        yield finding
 
 
 def not_tokenized(case: Case) -> Finding:

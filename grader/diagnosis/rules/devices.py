@@ -30,6 +30,8 @@ def moved_early(name: str, device: Any, needs_cpu: str) -> Finding:
 def check(case: Case, trial: Trial) -> Iterator[Finding]:
     pipeline, model = case.pipeline, case.model
     places = {name: value.device for name, value in trial.batch.items() if torch.is_tensor(value)}
+    # A tensor on the meta device has no values to run a model on.
+    trial.unsafe |= any(device.type == "meta" for device in places.values())
     cuda = next((name for name, device in places.items() if device.type == "cuda"), None)
     if cuda and (needs_cpu := _needs_the_cpu(pipeline)):
         yield moved_early(cuda, places[cuda], needs_cpu)

@@ -69,10 +69,7 @@ def _missing(case: Case, lines: list[Line], causal: bool) -> Iterator[Finding]:
         or any(line.tokens[-1] in case.ends for line in lines)
     ):
         return
-    # Without a tokenizer, a token that ends most rows may be the one that is meant.
-    commonest = Counter(int(line.targets[-1]) for line in lines).most_common(1)[0][1]
-    size = case.model.vocabulary if case.model else None
-    if case.tokenizer is None and (commonest > len(lines) / 2 or min(case.ends) >= (size or 0)):
+    if case.tokenizer is None and _may_have_another_end(case, lines):
         return
     fix = "tokenizer(sources, text_target=targets)  # adds the end token to the labels"
     if causal:
@@ -87,6 +84,18 @@ def _missing(case: Case, lines: list[Line], causal: bool) -> Iterator[Finding]:
         "so it won't learn to stop.",
         fix,
         np.flatnonzero(lines[0].real)[-1:] if causal else (),
+    )
+
+
+def _may_have_another_end(case: Case, lines: list[Line]) -> bool:
+    """Without a tokenizer, a token that closes most rows may be the one that is meant."""
+    size, end = (case.model.vocabulary if case.model else None) or 0, min(case.ends)
+    closing = Counter(token for line in lines for token in set(line.targets[-2:].tolist()))
+    # Unlike a full stop, a special token lies near its fellows or at an edge of the vocabulary.
+    return end >= size or any(
+        token < 5 or token > 0.98 * size or abs(token - end) < 256
+        for token, rows in closing.items()
+        if rows > len(lines) / 2
     )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from grader.diagnosis.batch import Line
 from grader.diagnosis.case import Case
 from grader.diagnosis.findings import Finding, count
-from grader.diagnosis.rules.uneven import PAD_IN_COLLATOR
+from grader.diagnosis.rules.fixes import pad_each_batch, padding_collator
 from grader.diagnosis.values import IDS, MASK
 
 _WASTEFUL_SHARE = 0.5
@@ -58,13 +58,32 @@ def _mask(case: Case) -> Iterator[Finding]:
     yield Finding(
         "attention-mask-missing",
         f"Row {line.number} has {_padding(line)}, but {how}. {effect}",
-        "# Keep the tokenizer's attention_mask (1 on text, 0 on padding), and pad it too:\n"
-        "collator = DataCollatorWithPadding(tokenizer)",
+        _mask_fix(case, line, others),
         "advice" if harmless else "warning",
         MASK,
         [each.number for each in exposed],
         evidence=line.evidence(np.flatnonzero(~line.real)),
     )
+
+
+def _mask_fix(case: Case, line: Line, others: list[str]) -> str:
+    misnamed = [name for name in others if "mask" in name and line.trial.tensor(name) is not None]
+    if line.mask is None and misnamed:
+        return f'batch["attention_mask"] = batch.pop("{misnamed[0]}")'
+    if _padded_beforehand(line) and not line.stored(MASK):
+        # A padding collator would take the stored padding for text.
+        return (
+            "# Keep the attention_mask that the tokenizer returns, or make it again:\n"
+            'batch["attention_mask"] = (batch["input_ids"] != tokenizer.pad_token_id).long()'
+        )
+    return (
+        "# Keep the tokenizer's attention_mask (1 on text, 0 on padding), and pad it too:\n"
+        + padding_collator(case)
+    )
+
+
+def _padded_beforehand(line: Line) -> bool:
+    return len(line.stored(IDS)) > len(line.tokens)
 
 
 def _padding(line: Line) -> str:
@@ -77,12 +96,16 @@ def _side(case: Case) -> Iterator[Finding]:
     padded = [line for line in case.lines if line.real.any() and not line.real[-1]]
     # With no model to ask, a closing special token shows that the rows are for an encoder.
     if padded and (case.model or not all(line.tokens[-1] in case.specials for line in padded)):
-        line = padded[0]
+        line, fix = padded[0], 'tokenizer.padding_side = "left"'
+        if _padded_beforehand(line):
+            fix += "\n# The rows are stored with their padding, so tokenize them again."
+        elif case.tokenizer is None or case.pads_left:
+            fix += '\n# If you pad by hand: pad_sequence(..., padding_side="left"), ids and mask.'
         yield Finding(
             "padding-side",
             f"Row {line.number} ends in {_padding(line)}. Generation goes on from the last "
             "position, so it continues the padding rather than the prompt.",
-            'tokenizer.padding_side = "left"',
+            fix,
             "error" if case.model else "warning",
             IDS,
             [each.number for each in padded],
@@ -104,7 +127,7 @@ def _waste(case: Case) -> Iterator[Finding]:
         len({len(line.ids) for line in lines}) == 1
         and sum(line.real.all() for line in lines) < len(lines) / 8
     ):
-        fix = f'# Leave out padding="max_length", and pad batch by batch:\n{PAD_IN_COLLATOR}'
+        fix = f'# Leave out padding="max_length", and pad batch by batch:\n{pad_each_batch(case)}'
     yield Finding(
         "wasteful-padding",
         f"{share:.0%} of the positions in the batches tried are padding. The model spends as much "

@@ -64,6 +64,7 @@ def padded(names: list[str], ids: str | None, pad: int, left: bool) -> Change:
     def apply(rows: Rows) -> Rows:
         for name in names:
             fill = pad if name == ids else IGNORE if name in LABEL_NAMES else 0
+            fill = 1 if name == "special_tokens_mask" else fill
             width = max(lengths(rows, name).values(), default=0)
             rows = each_cell([name], widener(width, fill))(rows)
         return rows

@@ -161,6 +161,10 @@ class Offers:
         elif ragged(self.rows, name) or not all(isinstance(value, int | float) for value in values):
             finding = partial(uneven.extra_column, self.rows, name, example)
             yield Repair("ragged-extra-column", name, without_column(name), finding)
+            if ragged(self.rows, name):
+                pad = padded([name], self.ids, 0, self.case.pads_left)
+                finding = partial(uneven.needed_column, self.rows, name)
+                yield Repair("ragged-extra-column", name, pad, finding, drastic=True)
 
     def _ragged(self) -> Iterator[Repair]:
         case, rows, ids, labels = self.case, self.rows, self.ids, self.labels

@@ -102,6 +102,8 @@ def _padded_targets(case: Case, line: Line) -> np.ndarray:
         token = labels[edge[0]]
         run = run_length(labels[edge], token)
         sure = token == pad and pad not in case.ends and case.tokenizer is not None and edge[0] > 0
+        # What pads the inputs is padding here too, though no tokenizer says so.
+        sure |= pad is None and run > 2 and token in line.ids[~line.real]
         if sure or (run > 1 + (token in case.ends) and token in (0, pad, *case.ends)):
             return np.sort(edge[: run - (token in case.ends)])
     return _NOWHERE

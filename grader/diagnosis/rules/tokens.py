@@ -46,6 +46,8 @@ def unknown_token(case: Case, name: str, value: int, size: int, rows: list[int])
             fix = "tokenizer = AutoTokenizer.from_pretrained(model.name_or_path)  # the model's own"
     elif tokenizer is not None:
         fix = "# These ids come from another tokenizer. Tokenize again with the model's own."
+    else:
+        fix += "  # if you added tokens\n# If not, the ids come from another model's tokenizer."
     return Finding(
         "token-id-out-of-range",
         f"`{name}` has ids that the model has no embedding for, in {name_rows(rows)}. One is "

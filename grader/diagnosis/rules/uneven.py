@@ -4,15 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from grader.diagnosis.case import Case
+from grader.diagnosis.case import MAX_TAGS, Case
 from grader.diagnosis.findings import Evidence, Finding, brief, count
+from grader.diagnosis.rules.fixes import pad_each_batch
 from grader.diagnosis.rules.repairs import Rows, lengths, ragged
-from grader.diagnosis.values import MASK, label_name, leaves, sounds_like_labels
-
-PAD_IN_COLLATOR = (
-    "collator = DataCollatorWithPadding(tokenizer)\n"
-    "loader = DataLoader(dataset, batch_size=8, shuffle=True, collate_fn=collator)"
-)
+from grader.diagnosis.values import IDS, MASK, clone, fields, label_name, leaves, sounds_like_labels
 
 
 def _spread(sizes: dict[int, int], unit: str) -> tuple[str, list[int]]:
@@ -32,7 +28,7 @@ def inputs(case: Case, name: str, sizes: dict[int, int], rows: Rows) -> Finding:
     """Rows that nothing pads now: were they never padded, or padded too early?"""
     spread, pair = _spread(sizes, "token")
     widths, blocks = _padded_widths(case, name), _blocks(case, name)
-    cause, fix = "no-padding", PAD_IN_COLLATOR
+    cause, fix = "no-padding", pad_each_batch(case)
     if len(widths) == 1 and not blocks:
         message = (
             f"Short rows were padded to {widths[0]} tokens, but longer ones weren't cut to that "
@@ -78,14 +74,21 @@ def labels(case: Case, name: str, sizes: dict[int, int], rows: Rows) -> Finding:
     task = case.model.task if case.model else None
     values = [value for _, cells in rows for value in leaves(cells.get(name)) if value]
     fix = "collator = DataCollatorForSeq2Seq(tokenizer)  # pads labels with -100"
-    if task == "masked":
-        fix = f'dataset = dataset.remove_columns("{name}")  # the masking collator makes its own'
+    copies = bool(rows) and all(leaves(c.get(name)) == leaves(c.get(IDS)) for _, c in rows)
+    masked = task == "masked" or getattr(case.pipeline.collate, "mlm", False)
+    remove = f'dataset = dataset.remove_columns("{name}")  # the collator makes its own'
+    if (masked or copies) and _makes_labels(case, rows):
+        fix = remove
+    elif masked and copies:
+        fix = f"{remove}\ncollator = DataCollatorForLanguageModeling(tokenizer)"
     elif task == "classify":
         fix = (
             "# For several classes a row, give every row one float for each class:\n"
             "labels = [float(number in classes) for number in range(num_labels)]"
         )
-    elif task == "tag" or (task is None and all(isinstance(v, int) and v < 200 for v in values)):
+    elif task == "tag" or (
+        task is None and all(isinstance(v, int) and v < MAX_TAGS for v in values)
+    ):
         fix = "collator = DataCollatorForTokenClassification(tokenizer)  # pads labels with -100"
     return Finding(
         "ragged-labels",
@@ -95,6 +98,28 @@ def labels(case: Case, name: str, sizes: dict[int, int], rows: Rows) -> Finding:
         column=name,
         rows=pair,
         evidence=_drawn(rows, pair),
+    )
+
+
+def _makes_labels(case: Case, rows: Rows) -> bool:
+    """Whether the collator returns labels when it is given tokens alone."""
+    bare = [{k: v for k, v in cells.items() if k in (IDS, MASK)} for _, cells in rows]
+    try:
+        return "labels" in fields(case.pipeline.collate(clone(bare)))
+    except Exception:
+        return False
+
+
+def needed_column(rows: Rows, name: str) -> Finding:
+    spread, pair = _spread(lengths(rows, name), "value")
+    return Finding(
+        "ragged-extra-column",
+        f"`{name}` differs in length from row to row ({spread}). The collator needs that column, "
+        "but doesn't pad it.",
+        f"# Pad `{name}` in the collator, or give every row one length:\n"
+        'tokenizer(texts, padding="max_length", max_length=128, truncation=True)',
+        column=name,
+        rows=pair,
     )
 
 
