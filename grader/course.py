@@ -1,5 +1,6 @@
 """The lessons and their exercises, read from the learner's notebooks. Imports nothing heavy."""
 
+import hashlib
 import json
 import os
 from dataclasses import dataclass
@@ -61,6 +62,11 @@ def find_lesson(name: str) -> Lesson:
 def cell_id(exercise_id: str, role: str) -> str:
     """The lasting id of an exercise's "answer" or "test" cell."""
     return f"ex-{exercise_id.replace('.', '-')}-{role}"
+
+
+def prose_id(source: str) -> str:
+    """Prose is named after its text, so its id shows that it is unedited, in any release."""
+    return f"text-{hashlib.sha256(source.encode()).hexdigest()[:10]}"
 
 
 def _read(path: Path) -> dict[str, Any]:

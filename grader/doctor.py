@@ -9,7 +9,7 @@ from grader.errors import UserError
 
 # The oldest and newest release series on which all lessons have been run.
 TESTED = {
-    "torch": ("2.11", "2.13"),
+    "torch": ("2.11", "2.16"),
     "transformers": ("5.15", "5.27"),
     "datasets": ("4.0", "5.2"),
     "accelerate": ("1.13", "1.16"),

@@ -14,7 +14,9 @@ def main() -> None:
     folder.mkdir()  # a recorded release never changes
     for lesson in course.lessons():
         notebook = solve(lesson.notebook())
-        notebook["cells"] = [cell for cell in notebook["cells"] if not cell["id"].startswith("text-")]
+        notebook["cells"] = [
+            cell for cell in notebook["cells"] if not cell["id"].startswith("text-")
+        ]
         text = json.dumps(notebook, indent=1, ensure_ascii=False) + "\n"
         (folder / lesson.path.name).write_text(text, encoding="utf-8", newline="\n")
 

@@ -1,6 +1,5 @@
 """Make cells that carry a lasting id, our role, and nbgrader's metadata."""
 
-import hashlib
 from typing import Any
 
 from nbformat import NotebookNode
@@ -8,7 +7,7 @@ from nbformat.v4 import new_code_cell, new_markdown_cell
 
 from grader.authoring import answers
 from grader.checks.registry import Exercise
-from grader.course import cell_id
+from grader.course import cell_id, prose_id
 
 
 def points_in_words(exercise: Exercise) -> str:
@@ -16,8 +15,7 @@ def points_in_words(exercise: Exercise) -> str:
 
 
 def prose(source: str) -> NotebookNode:
-    # Named after its text, so that an id can never come to mean another cell.
-    return new_markdown_cell(source, id=f"text-{hashlib.sha256(source.encode()).hexdigest()[:10]}")
+    return new_markdown_cell(source, id=prose_id(source))
 
 
 def code(id: str, role: str, source: str, **ours: Any) -> NotebookNode:

@@ -216,3 +216,12 @@ def test_a_written_answer_is_found(place):
     if place == "bare cell":
         work.strip()
     assert list(rebuilt(work).written.values()) == ["Because of padding."]
+
+
+def test_an_earlier_releases_prose_is_not_a_written_answer():
+    work = Work((), course.find_lesson("09"))
+    (cell,) = work.with_role("written")
+    work.add("Words that the lesson once had.", cell, "markdown")
+    added = work.notebook["cells"][work.position(cell) + 1]
+    added["id"] = course.prose_id(added["source"])
+    assert list(rebuilt(work).written.values()) == [""]

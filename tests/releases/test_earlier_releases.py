@@ -11,7 +11,9 @@ from tests.support import grader, read_notebook, role
 
 HERE = Path(__file__).parent
 NOTEBOOKS = sorted(HERE.glob("*/*.ipynb"))
-each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda p: f"{p.parent.name}/{p.stem}")
+each_notebook = pytest.mark.parametrize(
+    "path", NOTEBOOKS, ids=lambda p: f"{p.parent.name}/{p.stem}"
+)
 
 
 def meaning(cell):

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field, replace
 
-from grader.course import Exercise
+from grader.course import Exercise, prose_id
 from grader.grading.blueprint import Blueprint, LessonCell, squeeze
 from grader.grading.intake.notebook import Cells
 from grader.grading.repair.code import Statement, reads_as_code, statements
@@ -109,7 +109,8 @@ def find_written(blueprint: Blueprint, cells: Cells, exercise: Exercise) -> str:
     marker = f"Exercise {exercise.id}"
     found, elsewhere, following = [], [], False
     for cell in cells:
-        is_new = bool(cell.source.strip()) and squeeze(cell.source) not in blueprint.texts
+        is_ours = squeeze(cell.source) in blueprint.texts or prose_id(cell.source) in cell.labels
+        is_new = bool(cell.source.strip()) and not is_ours
         is_text = not (cell.is_code or reads_as_code(cell.source))
         headed = any(line.lstrip("*#_ ").startswith(marker) for line in cell.source.split("\n"))
         if exercise.answer_cell in cell.labels or headed:
