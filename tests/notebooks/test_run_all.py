@@ -18,18 +18,22 @@ from grader.authoring.standalone import unpacking_source
 from grader.display.failure import RAISED
 from tests.support import ROOT
 
-STATES = ["untouched", "solved"] if os.environ.get("SOLVED") else ["untouched"]
+STATES = ["untouched", "solved"]
+RUNS = [(state, "stand-in") for state in (STATES if os.environ.get("SOLVED") else STATES[:1])]
+RUNS += [pytest.param(state, "cuda", marks=pytest.mark.gpu) for state in STATES]
 
 
 def exceptions_shown(notebook):
     return {cell.id: re.findall(rf"{RAISED}\s+(\w+)", text_of(cell)) for cell in notebook.cells}
 
 
-@pytest.mark.parametrize("state", STATES)
+@pytest.mark.parametrize(("state", "device"), RUNS)
 @pytest.mark.parametrize("lesson", course.lessons(), ids=lambda lesson: lesson.number)
-def test_only_untouched_test_cells_raise_and_every_claim_holds(lesson, state):
+def test_only_untouched_test_cells_raise_and_every_claim_holds(lesson, state, device):
     notebook = nbformat.read(ROOT / "solutions" / f"{lesson.stem}.ipynb", as_version=4)
     expected = exceptions_shown(notebook)
+    if (lesson.number, device) == ("03", "cuda"):
+        expected["l03-cuda-only"] = ["RuntimeError"]
     for cell in notebook.cells:
         if role(cell) == "install":
             cell.source = unpacking_source(lesson)
@@ -37,9 +41,8 @@ def test_only_untouched_test_cells_raise_and_every_claim_holds(lesson, state):
             cell.source = answers.as_starter(cell.source)
 
     # With no Hub in reach, as for a learner who has run `grader doctor` and gone offline.
-    executed, problems = rehearse(
-        notebook, solved=state == "solved", environment={"HF_HUB_OFFLINE": "1"}
-    )
+    environment = {"HF_HUB_OFFLINE": "1", "BATCH_CLINIC_DEVICE": device}
+    executed, problems = rehearse(notebook, solved=state == "solved", environment=environment)
 
     assert not problems, "\n".join(problems)
     assert exceptions_shown(executed) == expected

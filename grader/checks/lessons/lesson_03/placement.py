@@ -30,7 +30,12 @@ _CUDA_BY_NAME = {
         HARD_CODED[0],
         "Your code asks for CUDA by name, and this machine has none. Take the device from what "
         "you are given.",
-    )
+    ),
+    r"not a lazy tensor: torch\.cuda": (
+        HARD_CODED[0],
+        "Your code asks for CUDA by name, and the input is on another device. Take the device "
+        "from what you are given.",
+    ),
 }
 
 
@@ -41,7 +46,7 @@ def both_devices() -> list[torch.device]:
 @contextmanager
 def explained(causes: dict[str, tuple[str, str]]) -> Iterator[None]:
     """Run the answer as a GPU would, and explain the exceptions that match `causes`."""
-    with _gaps_closed(), expect.explained(causes | _CUDA_BY_NAME):
+    with _gaps_closed(), expect.explained(_CUDA_BY_NAME | causes):
         yield
 
 
