@@ -9,7 +9,7 @@ from grader.diagnosis.case import Case
 from grader.diagnosis.findings import Finding, Severity, name_rows
 from grader.diagnosis.model import Model
 from grader.diagnosis.rules import tasks
-from grader.diagnosis.values import IDS, IGNORE
+from grader.diagnosis.values import IDS, IGNORE, is_sequence
 
 
 def check(case: Case) -> Iterator[Finding]:
@@ -41,10 +41,22 @@ def unknown_class(
     else:
         message = f"{seen}, and the model's classes go from 0 to {classes - 1}."
         fix = (
-            f"model = type(model).from_pretrained(checkpoint, num_labels={value + 1})\n"
+            "# So few rows look like a slip. Correct their labels, or leave them out:\n"
+            f'dataset = dataset.filter(lambda row: row["{case.label_column}"] < {classes})\n'
+            f"# If {value} really is a class, build the model with num_labels={value + 1} instead."
+            if _are_strays(case, classes)
+            else f"model = type(model).from_pretrained(checkpoint, num_labels={value + 1})\n"
             "# If your classes start at 1, or this label is a slip, correct the labels instead."
         )
     return Finding("label-out-of-range", message, fix, severity, case.label_column, rows)
+
+
+def _are_strays(case: Case, classes: int) -> bool:
+    """Whether each row has one class, and at most one row in a hundred has a bad one."""
+    column = case.columns.get(case.label_column)
+    if column is None or is_sequence(case.example.get(case.label_column)):
+        return False
+    return 0 < (column.high >= classes).sum() <= len(column.index) / 100
 
 
 def _classes(model: Model, trial: Trial) -> int | None:

@@ -91,6 +91,12 @@ def one_late_class(ok):
     return classifier(classified(labels=changed(CLASSES, 21, 3)), num_labels=4 if ok else 3)
 
 
+@form("label-out-of-range", fix_runs=True)
+def one_stray_code_among_many(ok):
+    labels = changed(CLASSES * 10, 150, 0 if ok else 99)
+    return classifier(classified(TEXTS * 10, labels))
+
+
 @form("label-out-of-range")
 def tags_padded_with_minus_one(ok):
     collator = tagging(label_pad_token_id=-100 if ok else -1)
