@@ -1,14 +1,17 @@
 """Decide what a batch's picture holds: which rows and positions, and what each cell says."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from grader.display.columns import plain
 
 IGNORED = -100
 MAX_ROWS = 8
-MAX_POSITIONS = 14
+MIN_POSITIONS, MAX_POSITIONS = 8, 14
+# In characters of the grid's font: a laptop's output area, less the row's name and bar.
+ROOM, CELL_MARGIN, GAP_WIDTH, ROW_LABEL_WIDTH = 102, 1.7, 3, 11
 MAX_TOKEN_CHARACTERS = 14
 # Tags are small numbers; a label beyond this is taken for a token id.
 LARGEST_TAG = 99
@@ -150,8 +153,8 @@ def _grid(
     shown = sorted(list(dict.fromkeys([*first_choice, *extremes, *range(len(ids))]))[:MAX_ROWS])
     width = max(max(len(ids[r]), len(_at(labels, r, []))) for r in shown)
     edges = sorted({p for r in shown for p in _edges(attended[r], _at(labels, r, []))})
-    positions = _choose_positions(width, [p for _, p in sorted(mark)], edges)
 
+    @cache
     def cell(r: int, p: int) -> Cell:
         row_labels = _at(labels, r, [])
         label = speller.label(row_labels[p]) if p < len(row_labels) else "none" if labels else None
@@ -166,6 +169,13 @@ def _grid(
             number = str(token) if speller.tokenizer is not None and not labels else ""
         return Cell(speller.token(token), kind, _visible(number), label, (r, p) in mark)
 
+    def fits(positions: list[int | None]) -> bool:
+        taken = sum(
+            GAP_WIDTH if p is None else max(_width(cell(r, p)) for r in shown) for p in positions
+        )
+        return taken <= ROOM - (ROW_LABEL_WIDTH if per_row else 0)
+
+    positions = _choose_positions(width, [p for _, p in sorted(mark)], edges, fits)
     rows = []
     for r in shown:
         end = max(len(ids[r]), len(_at(labels, r, [])))
@@ -198,12 +208,35 @@ def _edges(attended: list[bool], labels: list[Any]) -> list[int]:
     return found
 
 
-def _choose_positions(width: int, marked: list[int], edges: list[int]) -> list[int | None]:
-    if width <= MAX_POSITIONS + 2:
+def _width(cell: Cell) -> float:
+    # Labels and numbers are set smaller than tokens.
+    return CELL_MARGIN + max(len(cell.token), 0.92 * len(cell.label or ""), 0.83 * len(cell.number))
+
+
+def _choose_positions(
+    width: int, marked: list[int], edges: list[int], fits: Callable[[list[int | None]], bool]
+) -> list[int | None]:
+    """As many as fit without scrolling, so that the ends of the rows stay in sight."""
+    if width <= MAX_POSITIONS + 2 and fits(list(range(width))):
         return list(range(width))
-    around_marks = [near for p in marked[:3] for near in (p, p - 1, p + 1)]
-    wanted = [*around_marks, 0, 1, 2, width - 1, width - 2, *edges, *range(MAX_POSITIONS)]
-    kept = set(list(dict.fromkeys(p for p in wanted if 0 <= p < width))[:MAX_POSITIONS])
+    neighbours = [near for p in marked[:3] for near in (p - 1, p + 1)]
+    wanted = [
+        *marked[:3],
+        0,
+        width - 1,
+        *neighbours,
+        1,
+        2,
+        width - 2,
+        *edges,
+        *range(MAX_POSITIONS),
+    ]
+    wanted = list(dict.fromkeys(p for p in wanted if 0 <= p < width))
+    choices = [_with_gaps(set(wanted[:n])) for n in range(MAX_POSITIONS, MIN_POSITIONS - 1, -1)]
+    return next(filter(fits, choices), choices[-1])
+
+
+def _with_gaps(kept: set[int]) -> list[int | None]:
     kept |= {p + 1 for p in kept if p + 2 in kept}  # a gap of one is as wide as its token
     positions: list[int | None] = []
     for p in sorted(kept):

@@ -38,7 +38,7 @@ def lines(
 
 def bars(values: Mapping[str, float], *, title: str = "", form: str = "{:,.0f}") -> None:
     """One labelled bar for each value. `form` formats the numbers, such as "{:.0%}"."""
-    axes = _axes(title, height=0.7 + 0.42 * len(values))
+    axes = _axes(title, height=0.8 + 0.42 * len(values))
     drawn = axes.barh(list(values), list(values.values()), color=COLOURS[0], height=0.62)
     numbers = [form.format(value) for value in values.values()]
     axes.bar_label(drawn, numbers, padding=4, color=INK, fontweight="bold")
@@ -74,7 +74,8 @@ def attention_map(model: Any, inputs: Mapping[str, Any], *, seam: int) -> None:
 def _axes(title: str, *, height: float) -> Any:
     from matplotlib.figure import Figure  # slow to import, and only demonstrations plot
 
-    axes = Figure(figsize=(6.8, height), layout="constrained").subplots()
+    axes: Any = Figure(figsize=(6.8, height), layout="constrained").subplots()
+    axes.figure.get_layout_engine().set(h_pad=0.1)  # or two charts in a row touch
     axes.set_title(title, color=INK, loc="left", fontweight="bold")
     axes.tick_params(colors=INK, labelsize=10.5)
     axes.spines[["top", "right"]].set_visible(False)

@@ -62,6 +62,16 @@ def test_a_big_batch_keeps_its_longest_row_and_what_is_marked(bert):
     assert len(picture.html) < 20_000
 
 
+def test_long_tokens_leave_room_for_the_end_of_the_row(bert):
+    def positions(word):
+        text = draw(bert(f"{word} " * 13), bert).text
+        return re.findall(r"\d+", re.search(r"^input_ids +0 .*", text, re.M)[0])
+
+    assert positions("bag") == [str(position) for position in range(15)]
+    crowded = positions("international")
+    assert len(crowded) < 10 and (crowded[0], crowded[-1]) == ("0", "14")
+
+
 def test_targets_of_another_length_get_their_own_grid():
     t5 = kit.t5_tokenizer()
     assert draw(t5(["I lost my bag"], text_target=["bag"]), t5).html.count("<table") == 2
