@@ -26,7 +26,7 @@ def main() -> None:
     OUT.mkdir(exist_ok=True)
     with (
         tempfile.TemporaryDirectory() as folder,
-        jupyterlab(Path(folder), width=1500, scale=1.5) as lab,
+        jupyterlab(Path(folder), width=1360, scale=1.5) as lab,
     ):
         lab.run("grader.start")
         lab.type_over("# Exercise 01.5", TEMPTING_FIX)
