@@ -6,9 +6,11 @@ import sys
 import pytest
 import torch
 from torch.utils.data import DataLoader
+from transformers import Trainer, TrainingArguments
 
 from grader import diagnose, diagnose_batch
 from grader.diagnosis.reference import CUDA_MESSAGES
+from tests.diagnosis.faults import FORMS
 from tests.diagnosis.models import WithHead
 from tests.diagnosis.parts import FIXED, bert, classified, padding
 
@@ -36,6 +38,30 @@ def test_a_batch_left_on_the_cpu():
 def test_finding_a_bad_index_leaves_cuda_usable(build, cause, config):
     assert diagnose(classified(), padding(), build(**config).cuda()).findings[0].cause == cause
     assert torch.ones(2, device="cuda").sum().item() == 2
+
+
+@pytest.mark.parametrize("ok", [False, True], ids=["broken", "healthy"])
+def test_a_model_on_the_gpu_changes_no_diagnosis(ok):
+    found, expected = {}, {}
+    for build in FORMS:
+        setup = build(ok)
+        if setup.model is not None:
+            setup.model.cuda()
+            found[build.__name__] = {finding.cause for finding in setup.diagnose().problems}
+            expected[build.__name__] = set() if ok else {build.cause}
+    assert found and found == expected
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_a_mixed_precision_trainer_is_healthy_and_left_alone(precision, tmp_path):
+    quiet = {"report_to": [], "save_strategy": "no", "disable_tqdm": True}
+    args = TrainingArguments(str(tmp_path), max_steps=2, **quiet, **{precision: True})
+    trainer = Trainer(bert(), args, padding(), classified())
+    for _ in ("before training", "once training has wrapped the model"):
+        random_state = torch.cuda.get_rng_state()
+        assert diagnose(trainer).problems == []
+        assert torch.equal(torch.cuda.get_rng_state(), random_state)
+        trainer.train()
 
 
 def test_cuda_rows_cannot_be_pinned():
