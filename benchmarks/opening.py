@@ -1,7 +1,7 @@
 """From opening lesson 01 in JupyterLab to its first failure: `python -m benchmarks.opening`.
 
 The clock starts when the browser asks for the page. The learner chooses Run All as soon as
-JupyterLab allows it, or after ten seconds' reading, which is then not counted.
+the kernel is ready, or after ten seconds' reading, which is then not counted.
 """
 
 import os

@@ -52,7 +52,8 @@ class Lab:
         self.wait_until_idle()
 
     def wait_until_idle(self):
-        self.page.locator(".jp-Notebook-ExecutionIndicator[data-status=idle]:visible").wait_for()
+        # The toolbar's indicator says "idle" even before there is a kernel to run anything.
+        self.page.locator("#jp-bottom-panel").get_by_text("| Idle").wait_for()
 
     def menu(self, *path):
         self.page.locator(".lm-MenuBar").get_by_text(path[0], exact=True).click()
