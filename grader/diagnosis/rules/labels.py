@@ -40,15 +40,21 @@ def unknown_class(
         fix = f"labels[labels == {value}] = -100  # or filter out the rows that have no label"
     else:
         message = f"{seen}, and the model's classes go from 0 to {classes - 1}."
-        fix = (
+        fix = _too_high_fix(case, value, classes)
+    return Finding("label-out-of-range", message, fix, severity, case.label_column, rows)
+
+
+def _too_high_fix(case: Case, value: int, classes: int) -> str:
+    if _are_strays(case, classes):
+        return (
             "# So few rows look like a slip. Correct their labels, or leave them out:\n"
             f'dataset = dataset.filter(lambda row: row["{case.label_column}"] < {classes})\n'
             f"# If {value} really is a class, build the model with num_labels={value + 1} instead."
-            if _are_strays(case, classes)
-            else f"model = type(model).from_pretrained(checkpoint, num_labels={value + 1})\n"
-            "# If your classes start at 1, or this label is a slip, correct the labels instead."
         )
-    return Finding("label-out-of-range", message, fix, severity, case.label_column, rows)
+    return (
+        f"model = type(model).from_pretrained(checkpoint, num_labels={value + 1})\n"
+        "# If your classes start at 1, or this label is a slip, correct the labels instead."
+    )
 
 
 def _are_strays(case: Case, classes: int) -> bool:
