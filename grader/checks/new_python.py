@@ -14,6 +14,8 @@ from types import FunctionType, SimpleNamespace
 from typing import Any
 
 from grader.checks.trial import Trial
+from grader.names.flow import definitions_behind
+from grader.names.statements import statement_of
 
 
 @contextmanager
@@ -72,33 +74,19 @@ def _clocks(later: int) -> dict[int, Any]:
 
 def _statements_behind(name: str, cell: list[ast.stmt]) -> list[ast.stmt]:
     """Those that define `name` or what it reads, or set a seed: not the learner's experiments."""
-    needed, kept = {name}, set()
-    for _ in cell:
-        for line in cell:
-            seeds = isinstance(line, ast.Expr) and _sets_a_seed(line.value)
-            if line not in kept and (seeds or needed & _defined_by(line)):
-                kept.add(line)
-                needed |= _names(line, ast.Load) - _local_to(line)
-    return [line for line in cell if line in kept]
+    definitions = {
+        line: statement_of(line)
+        for line in cell
+        if isinstance(line, ast.FunctionDef | ast.Assign | ast.AnnAssign)
+    }
+    seeds = [line for line in cell if _sets_a_seed(line)]
+    wanted = {name}.union(*(statement_of(line).uses for line in seeds))
+    needed = definitions_behind(wanted, list(definitions.values()))
+    return [line for line in cell if line in seeds or definitions.get(line) in needed]
 
 
-def _sets_a_seed(value: ast.expr) -> bool:
-    return isinstance(value, ast.Call) and "seed" in ast.unparse(value.func)
-
-
-def _defined_by(line: ast.stmt) -> set[str]:
-    if isinstance(line, ast.FunctionDef):
-        return {line.name}
-    return _names(line, ast.Store) if isinstance(line, ast.Assign | ast.AnnAssign) else set()
-
-
-def _local_to(line: ast.stmt) -> set[str]:
-    parameters = {node.arg for node in ast.walk(line) if isinstance(node, ast.arg)}
-    return parameters | _names(line, ast.Store)
-
-
-def _names(line: ast.stmt, use: type) -> set[str]:
-    return {n.id for n in ast.walk(line) if isinstance(n, ast.Name) and isinstance(n.ctx, use)}
+def _sets_a_seed(line: ast.stmt) -> bool:
+    return isinstance(line, ast.Expr) and "seed" in "".join(statement_of(line).call[:1])
 
 
 class _SetsByName(ast.NodeTransformer):

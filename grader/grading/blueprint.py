@@ -9,7 +9,7 @@ from typing import Any
 
 from grader import course
 from grader.grading.intake.notebook import Cells
-from grader.grading.statements import Statement, statements
+from grader.names.statements import Statement, statements
 
 ANSWER_MARKER = re.compile(r"(?im)^#+[ \t]*Exercise[ \t]+(\d\d?\.\d+)")
 _SIGNS = re.compile(r"""(?m)(?:^#+ *(?:Exercise|Check) +|\bcheck\(\s*["'])(\d\d\.\d+)""")

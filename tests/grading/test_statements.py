@@ -2,7 +2,7 @@
 
 import pytest
 
-from grader.grading.statements import statements
+from grader.names.statements import statements
 
 
 @pytest.mark.parametrize(

@@ -83,7 +83,7 @@ class _SecondOpinion:
     def _could_differ(self, exercise: str) -> bool:
         """Whether anything that could matter was dropped, moved, skipped, rewritten or stopped."""
         ran, written = _up_to_check(self.ran, exercise), _up_to_check(self.written, exercise)
-        behind_ours, behind_theirs = plan.bearing(ran), plan.bearing(written)
+        behind_ours, behind_theirs = plan.steps_behind(ran), plan.steps_behind(written)
         # The names whose line failed here. Why it did shows when it runs alone.
         stopped = {
             name
@@ -100,13 +100,15 @@ class _SecondOpinion:
             still_to_come = (step.statement.key for step in ran)
             ran_in_order = all(key in still_to_come for key in own)
             return ran[-1].statement.call[2] in stopped or not ran_in_order
-        return bool(stopped) or _course_of(ran, behind_ours) != _course_of(written, behind_theirs)
+        return bool(stopped) or _imports_and_actions(ran, behind_ours) != _imports_and_actions(
+            written, behind_theirs
+        )
 
     def _cells_for(self, exercises: list[str]) -> list[Cell]:
         needed = {
             step.cell.id
             for exercise in exercises
-            for step in plan.bearing(_up_to_check(self.written, exercise))
+            for step in plan.steps_behind(_up_to_check(self.written, exercise))
         }
         cells = [c for c in self.job.as_written if c.role != "test" or c.exercise in exercises]
         return plan.cells_to_run(cells, keep=needed)
@@ -125,7 +127,7 @@ class _SecondOpinion:
 
     def _failed_line(self, exercise: str, second: Run) -> str:
         """A line that the answer rests on, which may have worked on the student's machine."""
-        for step, gives in plan.bearing(_up_to_check(self.written, exercise)).items():
+        for step, gives in plan.steps_behind(_up_to_check(self.written, exercise)).items():
             _, error = second.faults.get(step.cell.id, (0, ""))
             if not (error and gives) or step.statement.syntax_error or _MISSING_NAME.search(error):
                 continue
@@ -170,7 +172,9 @@ def _up_to_check(steps: list[Step], exercise: str) -> list[Step]:
     return steps[: ends[-1] + 1]
 
 
-def _course_of(steps: list[Step], behind: dict[Step, frozenset[str]]) -> tuple[object, ...]:
+def _imports_and_actions(
+    steps: list[Step], behind: dict[Step, frozenset[str]]
+) -> tuple[object, ...]:
     """What happens before a check: all that it rests on, and whatever else has an effect."""
     imports = {
         pair for step in behind for pair in step.statement.imports if pair[0] in behind[step]

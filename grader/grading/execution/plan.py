@@ -4,27 +4,22 @@ Most demonstrations can't, and they are slow.
 """
 
 import ast
-import builtins
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from grader.grading.execution.job import Cell
-from grader.grading.statements import Names, Statement, statements
+from grader.names.flow import Effect, Namespace
+from grader.names.statements import Names, Statement, statements
 
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """A statement's part in the flow of names, given what earlier cells have defined."""
+    """A statement in its place in a notebook."""
 
     cell: Cell
     position: int
     statement: Statement
-    needs: Names
-    # The names that it visibly binds or changes, and those that it surely replaces.
-    gives: Names
-    replaces: Names
-    # Every object that it can reach, and so might change in ways that don't show.
-    handles: Names
+    effect: Effect
 
 
 def check_call(test: Cell) -> tuple[str, str]:
@@ -47,72 +42,38 @@ def cells_to_run(cells: Sequence[Cell], keep: Collection[str] = ()) -> list[Cell
     wanted: set[str] = set()
     for cell in reversed(cells):
         steps = by_cell[cell.id]
-        is_idle = cell.role == "demo" and all(wanted.isdisjoint(step.gives) for step in steps)
-        if is_idle and cell.id not in keep:
+        is_idle = all(wanted.isdisjoint(step.effect.gives) for step in steps)
+        if cell.role == "demo" and is_idle and cell.id not in keep:
             continue
         kept.append(cell)
         for step in reversed(steps):
-            wanted -= step.replaces
+            needs = step.effect.needs
+            wanted -= step.effect.replaces
             # A demonstration is never run to supply the answer itself.
-            wanted |= step.needs - step.statement.reads if cell.role == "test" else step.needs
+            wanted |= needs - step.statement.reads if cell.role == "test" else needs
     return kept[::-1]
 
 
-def bearing(steps: Sequence[Step]) -> dict[Step, Names]:
+def steps_behind(steps: Sequence[Step]) -> dict[Step, Names]:
     """All that might affect the check in the last step, with the names that each visibly gives."""
-    wanted = set(steps[-1].needs)
+    wanted = set(steps[-1].effect.needs)
     found = {}
     for step in reversed(steps[:-1]):
+        effect = step.effect
         if step.statement.may_bind_anything:
             found[step] = frozenset(wanted)
-        elif step.cell.role != "test" and not wanted.isdisjoint(step.gives | step.handles):
-            found[step] = step.gives & wanted
-            wanted -= step.replaces
-            wanted |= step.needs
+        elif step.cell.role != "test" and not wanted.isdisjoint(effect.gives | effect.handles):
+            found[step] = effect.gives & wanted
+            wanted -= effect.replaces
+            wanted |= effect.needs
     return dict(reversed(found.items()))
 
 
 def flow(cells: Sequence[Cell]) -> list[Step]:
-    # What a name's value was made from stays within its reach: a collator holds its tokenizer,
-    # and a function reads its globals when it is called, many cells after its definition.
-    carried: dict[str, Names] = {}
-    imported: set[str] = set()
-    declared = set(dir(builtins))
-    sure_imports: dict[str, str] = {}
+    namespace = Namespace()
     steps = []
     for cell in cells:
         for position, statement in enumerate(statements(cell.source)):
-            origins = dict(statement.imports)
-            binds = statement.binds.difference(dict(origins.items() & sure_imports.items()))
-            reads = statement.reads | statement.reads_later
-            needs = _with_carried(reads, carried)
-            steps.append(
-                Step(
-                    cell,
-                    position,
-                    statement,
-                    needs,
-                    gives=binds | (statement.changes - imported),
-                    replaces=binds if statement.always_binds else frozenset(),
-                    handles=frozenset() if statement.declares else needs - declared - imported,
-                )
-            )
-            for name in binds:
-                carried[name] = reads
-                sure_imports.pop(name, None)
-                (imported.add if name in origins else imported.discard)(name)
-                (declared.add if statement.declares else declared.discard)(name)
-                if name in origins and statement.always_binds and cell.role != "demo":
-                    sure_imports[name] = origins[name]
+            effect = namespace.add(statement, may_be_skipped=cell.role == "demo")
+            steps.append(Step(cell, position, statement, effect))
     return steps
-
-
-def _with_carried(names: Iterable[str], carried: dict[str, Names]) -> Names:
-    found: set[str] = set()
-    pending = list(names)
-    while pending:
-        name = pending.pop()
-        if name not in found:
-            found.add(name)
-            pending += carried.get(name, ())
-    return frozenset(found)

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field, replace
 
 from grader.grading.blueprint import Blueprint, LessonCell
 from grader.grading.repair.survey import Landmark, Piece, Survey
-from grader.grading.statements import Statement, statements
+from grader.names.flow import definitions_behind
+from grader.names.statements import Statement, statements
 
 MAX_RIVALS = 2
 
@@ -141,13 +142,8 @@ def _may_answer(blueprint: Blueprint, found: Survey, piece: Piece, exercise: str
 
 
 def _version(piece: Piece, name: str, starter: LessonCell) -> Version:
-    names = {name, *starter.binds}
-    while True:
-        used = [statement for statement in piece.statements if statement.binds & names]
-        wider = names.union(*(statement.reads | statement.reads_later for statement in used))
-        if wider == names:
-            return Version(piece, name, tuple(statement.key for statement in used))
-        names = wider
+    used = definitions_behind({name, *starter.binds}, piece.statements)
+    return Version(piece, name, tuple(statement.key for statement in used))
 
 
 def answer_code(version: Version, starter: LessonCell, target: str) -> Piece:

@@ -7,7 +7,7 @@ from grader.grading.blueprint import Blueprint, checked_exercise
 from grader.grading.execution.job import Cell, Role
 from grader.grading.intake.notebook import INSTALL_MARKER, Cells
 from grader.grading.repair.survey import INSTALLING
-from grader.grading.statements import Statement, statements
+from grader.names.statements import Statement, statements
 
 
 def as_written(blueprint: Blueprint, saved: Cells) -> tuple[Cell, ...]:

@@ -1,6 +1,6 @@
 """Tells code from prose, and from the fragments of a cell that was split."""
 
-from grader.grading.statements import first_indent, statements
+from grader.names.statements import first_indent, statements
 
 __all__ = ["first_indent", "parses", "reads_as_code", "statements"]
 

@@ -4,7 +4,8 @@ import builtins
 from dataclasses import dataclass, replace
 
 from grader.grading.execution.job import Cell
-from grader.grading.statements import Statement
+from grader.names.flow import reached
+from grader.names.statements import Statement
 
 _MAX_CHAIN = 100
 _ALWAYS_THERE = (*dir(builtins), "get_ipython", "display", "In", "Out")
@@ -12,7 +13,7 @@ _PREFERENCE = ["helper", "setup", "answer", "demo"]
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class Candidate:
     """A cell to run. A `spare` one runs only if a name that it binds is found nowhere else."""
 
     cell: Cell
@@ -20,60 +21,60 @@ class Step:
     spare: bool = False
 
 
-def in_running_order(steps: list[Step]) -> list[Cell]:
+def in_running_order(candidates: list[Candidate]) -> list[Cell]:
     """The cells up to the last test, which is all that can bear on a mark."""
-    order = _Order(steps)
-    last_test = max((i for i, step in enumerate(steps) if step.cell.role == "test"), default=-1)
-    for step in steps[: last_test + 1]:
-        if not step.spare:
-            order.add(step)
+    order = _Order(candidates)
+    last_test = max(
+        (i for i, candidate in enumerate(candidates) if candidate.cell.role == "test"), default=-1
+    )
+    for candidate in candidates[: last_test + 1]:
+        if not candidate.spare:
+            order.add(candidate)
     return order.cells
 
 
 class _Order:
-    def __init__(self, steps: list[Step]) -> None:
+    def __init__(self, candidates: list[Candidate]) -> None:
         self.cells: list[Cell] = []
-        self.taken: set[Step] = set()
+        self.taken: set[Candidate] = set()
         self.bound: dict[str, frozenset[str]] = dict.fromkeys(_ALWAYS_THERE, frozenset())
-        self.providers: dict[str, list[Step]] = {}
-        candidates = [step for step in steps if step.cell.role != "test"]
-        for step in sorted(candidates, key=lambda s: (s.spare, _PREFERENCE.index(s.cell.role))):
-            for statement in step.statements:
+        self.providers: dict[str, list[Candidate]] = {}
+        not_tests = [candidate for candidate in candidates if candidate.cell.role != "test"]
+        for candidate in sorted(not_tests, key=lambda s: (s.spare, _PREFERENCE.index(s.cell.role))):
+            for statement in candidate.statements:
                 for name in statement.binds.union(dict(statement.imports)):
-                    self.providers.setdefault(name, []).append(step)
+                    self.providers.setdefault(name, []).append(candidate)
 
-    def add(self, step: Step, depth: int = 0) -> None:
-        if step in self.taken:
+    def add(self, candidate: Candidate, depth: int = 0) -> None:
+        if candidate in self.taken:
             return
-        self.taken.add(step)
+        self.taken.add(candidate)
         own: set[str] = set()
-        for statement in step.statements:
+        for statement in candidate.statements:
             # The lesson's own cells are in order already, until one of them is moved up.
-            if depth or step.cell.role not in ("setup", "demo"):
+            if depth or candidate.cell.role not in ("setup", "demo"):
                 self._provide(statement.reads - own, depth)
             own |= statement.binds
-        for statement in step.statements:
+        for statement in candidate.statements:
             self.bound |= dict.fromkeys(statement.binds, statement.reads_later)
-        self.cells.append(step.cell)
+        self.cells.append(candidate.cell)
 
     def _provide(self, names: frozenset[str], depth: int) -> None:
         """Bring forward whatever binds `names`, or the names that their functions read."""
-        queue = sorted(names)
-        for name in queue:
+        for name in reached(names, self.bound):
             if name not in self.bound and depth < _MAX_CHAIN:
-                steps = self.providers.get(name) or self.providers.get("*", [])
-                if step := next((step for step in steps if step not in self.taken), None):
-                    self.add(self._early(step), depth + 1)
-            queue += sorted(self.bound.get(name, frozenset()).difference(queue))
+                providers = self.providers.get(name) or self.providers.get("*", [])
+                if provider := next((one for one in providers if one not in self.taken), None):
+                    self.add(self._early(provider), depth + 1)
 
-    def _early(self, step: Step) -> Step:
+    def _early(self, candidate: Candidate) -> Candidate:
         """An answer keeps its place before its test, so what goes ahead is a copy."""
-        if step.cell.role != "answer":
-            return step
-        copy = Step(
-            replace(step.cell, id=f"early-{step.cell.id}", role="helper", exercise=""),
-            step.statements,
+        if candidate.cell.role != "answer":
+            return candidate
+        copy = Candidate(
+            replace(candidate.cell, id=f"early-{candidate.cell.id}", role="helper", exercise=""),
+            candidate.statements,
         )
-        for steps in self.providers.values():
-            steps[:] = [copy if other is step else other for other in steps]
+        for candidates in self.providers.values():
+            candidates[:] = [copy if other is candidate else other for other in candidates]
         return copy

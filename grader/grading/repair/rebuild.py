@@ -13,10 +13,11 @@ from grader.grading.intake.notebook import Cells
 from grader.grading.repair.answers import Answer, answer_code, find_answer
 from grader.grading.repair.as_written import as_written
 from grader.grading.repair.notes import describe
-from grader.grading.repair.ordering import Step, in_running_order
+from grader.grading.repair.ordering import Candidate, in_running_order
 from grader.grading.repair.slips import code_cells
 from grader.grading.repair.survey import Landmark, Piece, Survey, survey
 from grader.grading.repair.written import find_written
+from grader.names.flow import definitions_behind
 
 
 @dataclass(frozen=True)
@@ -111,15 +112,14 @@ def _work_on(blueprint: Blueprint, starter: LessonCell, answer: Answer, found: S
     # One cell may hold several answers.
     others = set().union(*(cell.binds for cell in blueprint.with_role("answer"))) - starter.binds
     used = [s for s in answer.chosen.piece.statements if others.isdisjoint(s.binds)]
-    names = {name for statement in used for name in statement.reads | statement.reads_later}
-    for item in reversed(found.items):
-        if not isinstance(item, Piece) or item.spare or item is answer.chosen.piece:
-            continue
-        if item.owner in ("", starter.exercise):
-            for statement in reversed(item.statements):
-                if statement.binds & names:
-                    used.append(statement)
-                    names |= statement.reads | statement.reads_later
+    helpers = [
+        statement
+        for item in reversed(found.items)
+        if isinstance(item, Piece) and not item.spare and item is not answer.chosen.piece
+        if item.owner in ("", starter.exercise)
+        for statement in reversed(item.statements)
+    ]
+    used += definitions_behind({name for statement in used for name in statement.uses}, helpers)
     # A trial call of the starter is no work on it.
     used = [s for s in used if not starter.binds.intersection(s.call[:1])]
     keys = [s.key for s in used if s.binds or s.changes or s.syntax_error]
@@ -134,12 +134,12 @@ def _needs_newer_python(answer: Answer) -> bool:
 
 def _assemble(blueprint: Blueprint, found: Survey, answers: dict[str, Answer]) -> tuple[Cell, ...]:
     before, after = _anchored(blueprint, found, answers)
-    steps: list[Step] = []
+    steps: list[Candidate] = []
 
     def add_helpers(pieces: list[Piece]) -> None:
         for piece in pieces:
             cell = Cell(f"student-{len(steps)}", "helper", piece.source)
-            steps.append(Step(cell, piece.statements, piece.spare))
+            steps.append(Candidate(cell, piece.statements, piece.spare))
 
     add_helpers(after[""])
     for ours in blueprint.with_role("setup", "demo", "answer", "test"):
@@ -147,9 +147,9 @@ def _assemble(blueprint: Blueprint, found: Survey, answers: dict[str, Answer]) -
         cell = Cell(ours.id, cast(Role, ours.role), ours.source, ours.exercise)
         if ours.role == "answer" and (chosen := answers[ours.exercise].chosen):
             piece = answer_code(chosen, ours, blueprint.targets[ours.exercise])
-            steps.append(Step(replace(cell, source=piece.source), piece.statements))
+            steps.append(Candidate(replace(cell, source=piece.source), piece.statements))
         else:
-            steps.append(Step(cell, ours.statements))
+            steps.append(Candidate(cell, ours.statements))
         add_helpers(after[ours.id])
     return tuple(in_running_order(steps))
 
@@ -165,9 +165,7 @@ def _anchored(
         if chosen := answers[starter.exercise].chosen:
             slots.setdefault(chosen.piece, starter.id)
     own = [item for item in found.items if isinstance(item, Piece) and item.host is None]
-    wanted = {
-        name for p in [*own, *slots] for s in p.statements for name in s.reads | s.reads_later
-    }
+    wanted = {name for p in [*own, *slots] for s in p.statements for name in s.uses}
     anchor, loose = "", list[Piece]()
     for item in found.items:
         if isinstance(item, Landmark):

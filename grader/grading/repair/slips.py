@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from grader.grading.blueprint import ANSWER_MARKER, Blueprint, squeeze
 from grader.grading.intake.notebook import Cells
 from grader.grading.repair.code import parses, reads_as_code
-from grader.grading.statements import first_indent, statements
+from grader.names.statements import first_indent, statements
 
 MAX_FRAGMENTS = 12
 _FENCED = re.compile(r"(?ms)^```[ \t]*\w*[ \t]*\n(.*?)^```")

@@ -19,7 +19,7 @@ from grader.grading.blueprint import (
 from grader.grading.intake.notebook import INSTALL_MARKER
 from grader.grading.repair.code import parses
 from grader.grading.repair.slips import CodeCell
-from grader.grading.statements import Statement, statements
+from grader.names.statements import Statement, statements
 
 _BOUNDARY = re.compile(r"(?im)^(?=#+[ \t]*(?:Exercise|Check)[ \t]+\d\d?\.\d)")
 _CHECK_LINE = re.compile(r"(?m)^(grader\.check\(.*\)[ \t]*)$")

@@ -6,7 +6,7 @@ from grader.course import Exercise, prose_id
 from grader.grading.blueprint import Blueprint, squeeze
 from grader.grading.intake.notebook import Cells, SavedCell
 from grader.grading.repair.code import reads_as_code
-from grader.grading.statements import Statement, first_indent, statements
+from grader.names.statements import Statement, first_indent, statements
 
 # How many letters make an answer: a few words, a sentence, a paragraph.
 _PHRASE, _SENTENCE, _PARAGRAPH = 10, 40, 200

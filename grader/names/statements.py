@@ -52,6 +52,11 @@ class Statement:
     syntax_error: str = ""
 
     @property
+    def uses(self) -> Names:
+        """The names that it reads, at once or later."""
+        return self.reads | self.reads_later
+
+    @property
     def may_bind_anything(self) -> bool:
         """Whether it takes names from a file, as `from mine import *` and `%run mine.py` do."""
         runs_a_file = self.call[:1] == ("exec",) or self.call[1:2] == ("'run'",)
@@ -81,6 +86,11 @@ def statements(source: str) -> tuple[Statement, ...]:
             names = frozenset(_DEFINED_NAME.findall(source))
             problem = str(error) or "too long"
             return (Statement(source, source.strip(), names, syntax_error=problem),)
+
+
+def statement_of(node: ast.stmt) -> Statement:
+    python = ast.unparse(node)
+    return _describe(python, python)
 
 
 def first_indent(source: str) -> str:

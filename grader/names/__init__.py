@@ -1,0 +1,1 @@
+"""Which names a cell's statements bind and use, and so which statements rest on which."""
