@@ -13,7 +13,7 @@ from grader.grading import command as grading
 
 _TAKE_A_COURSE = (
     *("lab", "doctor", "progress", "build", "standalone", "site"),
-    *("grade", "export", "gradescope", "nbgrader-course"),
+    *("grade", "mark", "export", "feedback", "gradescope", "nbgrader-course"),
 )
 
 

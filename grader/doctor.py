@@ -1,12 +1,12 @@
 """Report what this machine has, and fetch what the course needs to run offline."""
 
 import platform
-import shutil
 from importlib import metadata
 from pathlib import Path
 
 from grader import __version__, course
 from grader.errors import UserError
+from grader.grading.execution import sandbox
 
 # The oldest and newest release series on which all lessons have been run.
 TESTED = {
@@ -23,6 +23,7 @@ _EXTRAS = {
     "author": "jupytext",
     "site": "sphinx",
 }
+_SANDBOX_WORKS = "Works: Python was started inside bubblewrap."
 
 
 def examine() -> int:
@@ -36,9 +37,7 @@ def examine() -> int:
     for extra, package in _EXTRAS.items():
         version = _installed(package)
         print(f"  {extra:14}{f'{package} {version}' if version else 'not installed'}")
-    print(
-        f"  {'bubblewrap':14}{'found' if shutil.which('bwrap') else 'not found'} (isolates grading)"
-    )
+    print(f"\nSandbox, which only `grader grade` needs\n  {sandbox.obstacle() or _SANDBOX_WORKS}")
     ready = all(versions.values()) and all([_report_device(), _report_models()])
     print("\nReady: the lessons now run offline." if ready else "\nNot ready: see above.")
     return 0 if ready else 1

@@ -20,6 +20,11 @@ class Exercise:
     test_cell: str | None
     starter: str
 
+    @property
+    def graded_cell(self) -> str:
+        """The cell that carries its points in nbgrader."""
+        return self.test_cell or self.answer_cell
+
 
 @dataclass(frozen=True)
 class Lesson:

@@ -1,7 +1,6 @@
 """Lay the lessons out as a course that stock nbgrader runs."""
 
 import json
-import secrets
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +8,7 @@ from pathlib import Path
 from grader import course, course_file
 from grader.authoring.standalone import carrying_checks
 from grader.errors import UserError
+from grader.grading.execution.seeds import new_class_seed
 
 _CONFIG = """\
 import os
@@ -16,6 +16,7 @@ import sysconfig
 from pathlib import Path
 
 from grader.authoring.keep_starters import release_steps
+from grader.grading.stock import keep_from_students
 
 c = get_config()  # noqa: F821
 here = Path(__file__).resolve().parent
@@ -29,8 +30,9 @@ c.Execute.timeout = 300  # some demonstrations train a model
 # nbgrader calls `alembic` by name, which fails if its environment hasn't been activated.
 os.environ["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
 
-# Checks draw their inputs from this seed, so a regrade gives the same marks. Keep it from students.
-os.environ.setdefault("BATCH_CLINIC_SEED", "{seed}")
+# Each hand-in's inputs are derived from this seed, so a regrade gives the same marks.
+# Its kernel gets neither the seed nor your variables. Keep this file from students.
+keep_from_students(c, seed={seed})
 """
 
 _OTHER_COURSE = """
@@ -53,12 +55,14 @@ def create_course(checkout: Path, folder: Path) -> list[str]:
         }
     if not sources:
         raise UserError("The course has no lessons yet. `grader build` makes them.")
+    folder.mkdir(parents=True, exist_ok=True)
+    folder.chmod(0o700)  # It will hold the seed, the solutions and the grades.
     for stem, source in sources.items():
         (folder / "source" / stem).mkdir(parents=True)
         (folder / "source" / stem / f"{stem}.ipynb").write_text(source, encoding="utf-8")
     (folder / "submitted").mkdir()
     (folder / "exchange").mkdir()
-    config = _CONFIG.format(seed=secrets.randbelow(2**31))
+    config = _CONFIG.format(seed=new_class_seed())
     if not chosen.is_ours:
         config += _OTHER_COURSE.format(folder=str(chosen.folder))
     (folder / "nbgrader_config.py").write_text(config, encoding="utf-8")

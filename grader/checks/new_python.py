@@ -15,7 +15,7 @@ from typing import Any
 
 from grader.checks.trial import Trial
 from grader.names.flow import definitions_behind
-from grader.names.statements import statement_of
+from grader.names.statements import Statement, statement_of
 
 
 @contextmanager
@@ -74,7 +74,7 @@ def _clocks(later: int) -> dict[int, Any]:
 
 def _statements_behind(name: str, cell: list[ast.stmt]) -> list[ast.stmt]:
     """Those that define `name` or what it reads, or set a seed: not the learner's experiments."""
-    definitions = {
+    definitions: dict[ast.stmt, Statement] = {
         line: statement_of(line)
         for line in cell
         if isinstance(line, ast.FunctionDef | ast.Assign | ast.AnnAssign)

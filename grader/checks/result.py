@@ -1,6 +1,6 @@
 """What a check found, and how that looks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from grader.display.style import Picture, card, facts, paragraph, wrap
@@ -37,6 +37,7 @@ class Result:
     headline: str
     details: tuple[Picture, ...] = ()
     remarks: tuple[str, ...] = ()  # on a pass: what the exercise allows, and would bite later
+    error: BaseException | None = field(default=None, compare=False)  # what a failure began with
 
     def picture(self) -> Picture:
         title = f"{self.exercise_id}  {self.title}"

@@ -122,4 +122,5 @@ def _failure(check: registry.Check, mistake: Mistake, answer: Any) -> Result:
         headline, status = f"This is still the starter code. {headline}", "untried"
         advice = f"Edit the cell above, run it, then run this cell again. {advice}"
     details.append(paragraph(advice, muted=True))
-    return Result(check.id, check.title, status, mistake.slug, headline, tuple(details))
+    error = mistake.error or mistake.__context__
+    return Result(check.id, check.title, status, mistake.slug, headline, tuple(details), (), error)

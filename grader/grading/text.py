@@ -51,6 +51,10 @@ def listed(items: Iterable[str], separator: str = ", ", most: int = 4) -> str:
     return separator.join(items[:most]) + (f" and {len(items) - most} more" if items[most:] else "")
 
 
+def counted(count: float, noun: str) -> str:
+    return f"{count:g} {noun}" if count == 1 else f"{count:g} {noun}s"
+
+
 def well_formed(text: object) -> str:
     """Without lone surrogates, which can't be saved."""
     return str(text).encode("utf-8", "replace").decode()

@@ -19,14 +19,14 @@ from tests.execution.support import LESSON, doing, handin, jobs, marks, run
 def parse(*words):
     parser = argparse.ArgumentParser()
     options.add_arguments(parser)
-    return options.settings_from(parser.parse_args(words), seed=0)
+    return options.settings_from(parser.parse_args(words), 0, {})
 
 
 def test_flags_become_settings():
-    assert parse() == Settings()
-    flags = "--jobs 3 --cold --require-isolation --cell-timeout 1.5 --timeout 9 --memory 8"
+    assert parse() == parse("--require-isolation") == Settings(isolated=True)
+    flags = "--jobs 3 --cold --no-isolation --cell-timeout 1.5 --timeout 9 --memory 8"
     assert parse(*flags.split(), "--max-output", "7") == Settings(
-        limits=Limits(1.5, 9, 8, 7), jobs=3, warm=False, isolation="required"
+        limits=Limits(1.5, 9, 8, 7), jobs=3, warm=False, isolated=False
     )
 
 
@@ -51,12 +51,10 @@ def test_with_nothing_to_run_nothing_heavy_is_loaded():
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "set()"
 
 
-def test_without_bubblewrap_it_says_so_or_refuses(monkeypatch, tmp_path):
+def test_without_bubblewrap_no_job_runs(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
-    with open_runner(Settings()) as runner:
-        assert "not isolated" in runner.isolation()
-    with pytest.raises(UserError, match="--require-isolation"):
-        run({"a": handin()}, Settings(isolation="required"))
+    with pytest.raises(UserError, match="can't be isolated"):
+        run({"a": handin()}, Settings())
 
 
 @pytest.mark.skipif(sys.platform == "darwin", reason="this machine may have the device")

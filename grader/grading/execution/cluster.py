@@ -12,8 +12,9 @@ from typing import Any
 
 from grader import course
 from grader.errors import UserError, require
-from grader.grading.execution import machine, worker
+from grader.grading.execution import worker
 from grader.grading.execution.fingerprint import course_fingerprint
+from grader.grading.execution.installation import Installation
 from grader.grading.execution.job import Job, Outcome, Settings
 
 _CONNECT_SECONDS = 10
@@ -32,20 +33,19 @@ class ClusterRunner:
         self._run = worker.Run(uuid.uuid4().hex, course_fingerprint(), own, settings, tuple(hide))
         self._client: Any = None
         self._running: dict[Any, str] = {}
-        self._obstacle: str | None = None
+        self._installations: list[Installation] = []
 
-    def isolation(self) -> str:
-        if self._obstacle is None:
+    def examine(self) -> list[Installation]:
+        if not self._installations:
             self._connect()
-        return machine.describe_isolation(self._obstacle or "")
+        return self._installations
 
     def run(self, jobs: Iterable[Job]) -> Iterator[Outcome]:
         jobs = iter(jobs)
         first = next(jobs, None)
         if first is None:
             return
-        if self._obstacle is None:
-            self._connect()
+        self.examine()
         jobs = itertools.chain([first], jobs)
         while True:
             threads = self._wait_for_threads()
@@ -90,8 +90,7 @@ class ClusterRunner:
         for name, reply in replies.items():
             if isinstance(reply, Exception):
                 raise UserError(f"The Dask worker at {name} can't be used: {reply}")
-        unsafe = (f"on the worker at {name} {reply}" for name, reply in replies.items() if reply)
-        self._obstacle = next(unsafe, "")
+        self._installations = sorted(set(replies.values()), key=repr)
 
     def _wait_for_threads(self) -> int:
         address = self._settings.scheduler

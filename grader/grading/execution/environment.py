@@ -5,7 +5,6 @@ import sys
 from pathlib import Path
 
 from grader import course
-from grader.grading.execution import scratch as layout
 from grader.lesson import number_of
 
 # Python can't start, or can't find a GPU, without these. No other variable is passed on.
@@ -14,12 +13,11 @@ _NEEDED_ON_WINDOWS = ("SYSTEMROOT", "COMSPEC", "PATH", "PATHEXT", "PROCESSOR_ARC
 _THREAD_POOLS = ("OMP", "MKL", "OPENBLAS", "NUMEXPR", "RAYON")
 
 
-def variables(scratch: Path, hub: Path, device: str) -> dict[str, str]:
-    home = str(scratch / layout.HOME)
+def variables(home: Path, scratch: Path, hub: Path, device: str) -> dict[str, str]:
     given = {
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.defpath]),
-        "HOME": home,
-        "USERPROFILE": home,
+        "HOME": str(home),
+        "USERPROFILE": str(home),
         "USER": "student",
         "USERNAME": "student",
         "TMPDIR": str(scratch),

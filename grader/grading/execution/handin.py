@@ -2,6 +2,8 @@
 
 import html
 import json
+from dataclasses import replace
+from typing import NamedTuple
 
 from grader.errors import UserError
 from grader.grading.execution import plan
@@ -20,17 +22,25 @@ class _CannotGrade(Exception):
     """No fair mark can be given."""
 
 
+class Fault(NamedTuple):
+    """A cell's first statement that didn't finish, what it did, and what this machine lacked."""
+
+    statement: int
+    what_it_did: str
+    shortfall: str = ""
+
+
 class Run:
     """Runs `cells` at once. If `error` is set, the grading itself failed."""
 
-    def __init__(self, lesson: str, cells: list[Cell], launcher: Launcher) -> None:
+    def __init__(self, lesson: str, cells: list[Cell], seed: int, launcher: Launcher) -> None:
         self.cells = cells
         self.verdicts: dict[str, ExerciseOutcome] = {}
         self.outputs: dict[str, list[Output]] = {}
         self.notes: list[str] = []
-        # For each cell in trouble: its first statement that didn't finish, and what that did.
-        self.faults: dict[str, tuple[int, str]] = {}
+        self.faults: dict[str, Fault] = {}
         self.error = ""
+        self._seed = seed
         self._launcher = launcher
         self._limits = launcher.settings.limits
         self._seconds_left = self._limits.notebook_seconds
@@ -103,7 +113,8 @@ class Run:
         if reply["raised"] and cell.role == "answer":
             self._answer_faults[cell.exercise] = ("cell-error", f"raised {reply['raised']}")
         if failure := reply["first_failure"]:
-            self.faults[cell.id] = int(failure[0]), f"raised {well_formed(failure[1])}"
+            error, shortfall = map(well_formed, failure[1:])
+            self.faults[cell.id] = Fault(int(failure[0]), f"raised {error}", shortfall)
         if module := well_formed(reply["missing_module"])[:60]:
             self._note(f"{_name(cell)} imports {module}, which isn't installed for grading.")
         self._output_left -= len(json.dumps(reply["outputs"]))
@@ -111,8 +122,7 @@ class Run:
 
     def _judge(self, test: Cell, kernel: Connection) -> ExerciseOutcome:
         exercise, answer = plan.check_call(test)
-        seed = self._launcher.settings.seed
-        reply = self._ask(kernel, {"exercise": exercise, "answer": answer, "seed": seed})
+        reply = self._ask(kernel, {"exercise": exercise, "answer": answer, "seed": self._seed})
         if "broken" in reply:
             raise _CannotGrade(f"The check of exercise {exercise} failed: {reply['broken']}")
         if "undefined" in reply:
@@ -127,7 +137,10 @@ class Run:
             self._note(f"The answer to {exercise} altered the grader while being checked.")
             return _failed(exercise, "altered-grader", "The answer altered the check itself.")
         fields = ("status", "mistake", "headline", "html", "text")
-        return ExerciseOutcome(exercise, *(well_formed(reply[name]) for name in fields))  # type: ignore[arg-type]
+        result = ExerciseOutcome(exercise, *(well_formed(reply[name]) for name in fields))  # type: ignore[arg-type]
+        if result.status == "failed" and reply["shortfall"]:
+            return replace(result, doubt=f"the answer needs {well_formed(reply['shortfall'])}")
+        return result
 
     def _note(self, note: str) -> None:
         if note not in self.notes:
@@ -145,7 +158,7 @@ class Run:
             self._answer_faults[cell.exercise] = (stop.mistake, stop.reason)
         self._note(f"{_name(cell)} {stop.reason}, and was cut short there.")
         self._stops[cell.id] = stop
-        self.faults.setdefault(cell.id, (stop.statement, stop.reason))
+        self.faults.setdefault(cell.id, Fault(stop.statement, stop.reason))
         self.outputs[cell.id] = [_stop_output(stop)]
 
 

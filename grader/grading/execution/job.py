@@ -32,27 +32,33 @@ class Job:
     as_written: tuple[Cell, ...] = ()
     rivals: tuple[tuple[Cell, ...], ...] = ()
 
+    @property
+    def sources(self) -> list[str]:
+        """All the code that may run."""
+        versions = (self.cells, self.as_written, *self.rivals)
+        return [cell.source for cells in versions for cell in cells]
+
 
 @dataclass(frozen=True)
 class Limits:
     """What one hand-in may use."""
 
-    cell_seconds: float = 30
-    notebook_seconds: float = 300
+    cell_seconds: float = 30.0
+    notebook_seconds: float = 300.0
     memory_mb: int = 2048
     output_bytes: int = 100_000
 
 
 @dataclass(frozen=True)
 class Settings:
-    """How to run a class. Only seed, device and limits can change a mark."""
+    """How to run a class. No student's process is given `seed`, only one derived from it."""
 
     seed: int = 0
     device: Literal["cpu", "cuda", "mps"] = "cpu"
     limits: Limits = Limits()
     jobs: int | None = None
     warm: bool = True
-    isolation: Literal["auto", "required", "off"] = "auto"
+    isolated: bool = True
     scheduler: str | None = None
 
 
@@ -92,6 +98,10 @@ class Outcome:
     isolated: bool = False
     device: str = "cpu"
     seconds: float = 0.0
+
+    @property
+    def has_failures(self) -> bool:
+        return any(result.status == "failed" or result.doubt for result in self.exercises)
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> "Outcome":

@@ -19,7 +19,7 @@ from typing import Any
 import psutil
 
 import grader
-from grader.grading.execution import preload, scratch
+from grader.grading.execution import preload, scratch, shortfalls
 from grader.grading.execution.integrity import Snapshot
 from grader.grading.execution.shell import NotebookShell
 
@@ -77,6 +77,8 @@ class Kernel:
         random.seed(0)
         numpy.random.seed(0)
         torch.default_generator.manual_seed(0)
+        # Compiling takes a C++ compiler and minutes, and changes no result.
+        torch.compiler.set_stance("force_eager")
         # Last, so that a module the student writes can be imported but shadows nothing.
         sys.path.append("")
         with contextlib.suppress(OSError):
@@ -113,7 +115,7 @@ class Kernel:
 
     def _run_cell(self, request: Message) -> Message:
         started = 0
-        failures: list[tuple[int, str]] = []
+        failures: list[tuple[int, str, str]] = []
 
         def may_run() -> bool:
             nonlocal started
@@ -128,7 +130,7 @@ class Kernel:
         self._student_code_has_run |= not request["ours"]
         self._shell.may_run = may_run
         self._shell.on_error = lambda error: failures.append(
-            (max(started - 1, 0), _describe(error))
+            (max(started - 1, 0), _describe(error), shortfalls.shown_by_error(error))
         )
         self._shell.missing_module, self._shell.lacked_something = "", False
         self._shell.recorder.begin(request["output_bytes"])
@@ -166,6 +168,7 @@ class Kernel:
             "headline": result.headline,
             "html": result.to_html(),
             "text": result.to_text(),
+            "shortfall": shortfalls.shown_by_error(result.error),
         }
 
 

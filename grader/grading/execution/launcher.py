@@ -15,7 +15,7 @@ from typing import IO, Any
 
 import psutil
 
-from grader.grading.execution import environment, sandbox
+from grader.grading.execution import environment, sandbox, scratch
 from grader.grading.execution.connection import Connection, Stopped
 from grader.grading.execution.job import Settings
 
@@ -36,9 +36,9 @@ class Launcher:
     Only `close` may be called from another.
     """
 
-    def __init__(self, settings: Settings, isolated: bool, hide: Sequence[Path]) -> None:
+    def __init__(self, settings: Settings, hide: Sequence[Path]) -> None:
         self.settings = settings
-        self.isolated = isolated
+        self.isolated = settings.isolated
         self.has_worked = False
         self._hide = hide
         self._prepared: set[str] = set()
@@ -142,6 +142,7 @@ class Launcher:
                 writable[0].mkdir()
             path = json.dumps(sandbox.import_path())
             program = [sys.executable, "-s", "-c", _BOOT, path, f"{__package__}.{module}"]
+            home, device = writable[0] / scratch.HOME, self.settings.device
             with self._log.open("wb") as log:
                 self._process = subprocess.Popen(
                     [*wrapper, *program, *arguments, *map(str, writable)],
@@ -149,7 +150,7 @@ class Launcher:
                     stdout=channel,
                     stderr=log,
                     bufsize=0,
-                    env=environment.variables(writable[0], hub, self.settings.device),
+                    env=environment.variables(home, writable[0], hub, device),
                     start_new_session=True,
                 )
             return self._process

@@ -8,6 +8,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from pathlib import Path
 
 from grader.grading.execution import machine
+from grader.grading.execution.installation import Installation
 from grader.grading.execution.job import Job, Outcome, Settings
 from grader.grading.execution.launcher import Launcher
 from grader.grading.execution.marking import run_job
@@ -27,24 +28,24 @@ class LocalRunner:
         self._closed = False
 
     @functools.cached_property
-    def _obstacle(self) -> str:
-        return machine.why_not_isolated(self._settings)
+    def _installation(self) -> Installation:
+        return machine.examine(self._settings)
 
-    def isolation(self) -> str:
-        return machine.describe_isolation(self._obstacle)
+    def examine(self) -> list[Installation]:
+        return [self._installation]
 
     def run(self, jobs: Iterable[Job]) -> Iterator[Outcome]:
         jobs = iter(jobs)
         first = next(jobs, None)
         if first is None:
             return
-        isolated = not self._obstacle
+        self.examine()
         machine.provision()
         jobs = itertools.chain([first], jobs)
         running: set[Future[Outcome]] = set()
         while True:
             for job in itertools.islice(jobs, 2 * self._jobs - len(running)):
-                running.add(self._pool.submit(self._run_one, job, isolated))
+                running.add(self._pool.submit(self._run_one, job))
             if not running:
                 return
             done, running = wait(running, return_when=FIRST_COMPLETED)
@@ -59,11 +60,11 @@ class LocalRunner:
             launcher.close()
         self._pool.shutdown()
 
-    def _run_one(self, job: Job, isolated: bool) -> Outcome:
+    def _run_one(self, job: Job) -> Outcome:
         with self._lock:
             if self._closed:
                 return Outcome(job.key, error="Grading was stopped.")
             if not hasattr(self._thread, "launcher"):
-                self._thread.launcher = Launcher(self._settings, isolated, self._hide)
+                self._thread.launcher = Launcher(self._settings, self._hide)
                 self._launchers.append(self._thread.launcher)
         return run_job(job, self._thread.launcher)

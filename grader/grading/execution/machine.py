@@ -10,6 +10,7 @@ import psutil
 
 from grader.errors import UserError
 from grader.grading.execution import sandbox
+from grader.grading.execution.installation import Installation, installed_here
 from grader.grading.execution.job import Settings
 from grader.package import PACKAGE
 
@@ -17,20 +18,15 @@ _LIBRARIES_MB = 600
 _MAX_JOBS_ON_A_GPU = 2
 
 
-def why_not_isolated(settings: Settings) -> str:
-    """Empty if student code will be sandboxed. Refuses if it must be and can't."""
-    if settings.isolation == "off":
-        return "--no-isolation was given"
-    obstacle = sandbox.obstacle()
-    if obstacle and settings.isolation == "required":
-        raise UserError(f"--require-isolation was given, but {obstacle}.")
-    return obstacle
-
-
-def describe_isolation(obstacle: str) -> str:
-    if obstacle:
-        return f"Student code is not isolated, because {obstacle}: it runs with your own rights."
-    return "Student code is isolated in a bubblewrap sandbox, away from your files and the network."
+def examine(settings: Settings) -> Installation:
+    """What student code would find here. Refuses if it is to be sandboxed, and can't be."""
+    if settings.isolated and (obstacle := sandbox.obstacle()):
+        raise UserError(
+            f"Nothing was run, because student code can't be isolated. {obstacle}\n"
+            "Or give --no-isolation, in a virtual machine or a spare account: student code can "
+            "then read, change and delete your files, and use the network."
+        )
+    return installed_here()
 
 
 def provision() -> None:

@@ -9,30 +9,24 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from grader.grading.execution import plan
+from grader.grading.execution import plan, shortfalls
 from grader.grading.execution.handin import Run
 from grader.grading.execution.job import Cell, ExerciseOutcome, Job, Outcome
 from grader.grading.execution.launcher import Launcher
 from grader.grading.execution.plan import Step
+from grader.grading.execution.seeds import seed_for_code
 
 Results = dict[str, ExerciseOutcome]
 
 _FAILURES = ("failed", "untried")
 _OTHER_VERSION = "the answer fails, but the notebook holds another version that passes"
 _MISSING_NAME = re.compile(r"name '(\w+)' is not defined")
-_MISSING_MODULE = re.compile(r"No module named '(\w+)")
-# How a file, folder, download, keyboard, GPU or variable that isn't here shows in an error.
-_MISSING_OUTSIDE = re.compile(
-    r"FileNotFoundError|\[Errno |OfflineModeIsEnabled|couldn't connect|Couldn't reach"
-    r"|StdinNotImplementedError|not compiled with CUDA|no NVIDIA driver|No CUDA GPUs"
-    r"|(?s:KeyError.*\benviron\[)"
-)
 
 
 def run_job(job: Job, launcher: Launcher) -> Outcome:
     launcher.prepare(job.lesson)
     started = time.monotonic()
-    first = Run(job.lesson, plan.cells_to_run(job.cells), launcher)
+    first = _run(job, plan.cells_to_run(job.cells), launcher)
     results = {} if first.error else {r.exercise: r for r in first.verdicts.values()}
     notes = list(first.notes)
     if job.as_written and (failed := [e for e, r in results.items() if r.status in _FAILURES]):
@@ -59,6 +53,10 @@ def run_job(job: Job, launcher: Launcher) -> Outcome:
     )
 
 
+def _run(job: Job, cells: list[Cell], launcher: Launcher) -> Run:
+    return Run(job.lesson, cells, seed_for_code(launcher.settings.seed, job.sources), launcher)
+
+
 class _SecondOpinion:
     def __init__(self, job: Job, launcher: Launcher, first: Run, results: Results) -> None:
         self.job, self.launcher, self.first, self.results = job, launcher, first, results
@@ -66,7 +64,7 @@ class _SecondOpinion:
         self.ran = [
             step
             for step in plan.flow(first.cells)
-            if step.position <= first.faults.get(step.cell.id, (step.position, ""))[0]
+            if (fault := first.faults.get(step.cell.id)) is None or step.position <= fault.statement
         ]
 
     def on(self, failed: list[str]) -> Results:
@@ -76,8 +74,12 @@ class _SecondOpinion:
             if (result := self.results[exercise]).status == "failed"
         }
         if open_ones := [exercise for exercise in failed if self._could_differ(exercise)]:
-            second = Run(self.job.lesson, self._cells_for(open_ones), self.launcher)
+            second = _run(self.job, self._cells_for(open_ones), self.launcher)
             found |= {exercise: self._settle(exercise, second) for exercise in open_ones}
+        for exercise in failed:
+            result = found.get(exercise, self.results[exercise])
+            if result.status in _FAILURES and not result.doubt:
+                found[exercise] = replace(result, doubt=self._depends_on_the_machine(result))
         return found
 
     def _could_differ(self, exercise: str) -> bool:
@@ -88,7 +90,7 @@ class _SecondOpinion:
         stopped = {
             name
             for step, gives in behind_ours.items()
-            if self.first.faults.get(step.cell.id, (-1, ""))[0] == step.position
+            if (fault := self.first.faults.get(step.cell.id)) and fault.statement == step.position
             if not step.statement.syntax_error
             for name in gives
         }
@@ -122,22 +124,41 @@ class _SecondOpinion:
             return theirs
         if any(result.status == "passed" for result in earlier):
             return replace(ours, doubt=_OTHER_VERSION)
-        clearer = theirs if self._lack(ours) else ours
+        clearer = theirs if self._lack(ours) or theirs.doubt else ours
         return replace(clearer, doubt=self._failed_line(exercise, second) or self._lack(clearer))
 
     def _failed_line(self, exercise: str, second: Run) -> str:
         """A line that the answer rests on, which may have worked on the student's machine."""
         for step, gives in plan.steps_behind(_up_to_check(self.written, exercise)).items():
-            _, error = second.faults.get(step.cell.id, (0, ""))
-            if not (error and gives) or step.statement.syntax_error or _MISSING_NAME.search(error):
+            fault = second.faults.get(step.cell.id)
+            if not (fault and gives) or step.statement.syntax_error:
                 continue
-            if doubt := _missing_module(error):
-                return doubt
+            if _MISSING_NAME.search(fault.what_it_did):
+                continue
+            line = step.statement.text.strip().splitlines()[-1].strip()[:60]
+            if fault.shortfall:
+                return f"the answer rests on `{line}`, which needs {fault.shortfall}"
             # A trial call of a wrong answer fails anywhere.
-            is_trial = step.statement.call and not step.statement.may_bind_anything
-            if not is_trial or _MISSING_OUTSIDE.search(error):
-                line = step.statement.text.strip().splitlines()[-1].strip()[:60]
-                return f"the answer may rest on `{line}`, which {error}"
+            if not step.statement.call or step.statement.may_bind_anything:
+                return f"the answer may rest on `{line}`, which {fault.what_it_did}"
+        return ""
+
+    def _depends_on_the_machine(self, result: ExerciseOutcome) -> str:
+        """Code of the student's own that would do something else, or run at all, elsewhere."""
+        steps = _up_to_check(self.written, result.exercise)
+        behind = plan.steps_behind(steps)
+        # What can't be parsed shows few of its names, so any that the check missed may be there.
+        missing = set(_MISSING_NAME.findall(result.text))
+        for step in steps:
+            statement = step.statement
+            may_define = statement.syntax_error and missing & set(
+                re.findall(r"\w+", statement.text)
+            )
+            is_used = behind.get(step) and (result.status == "failed" or statement.syntax_error)
+            if step.cell.role != "helper" or not (is_used or may_define):
+                continue
+            if shortfall := shortfalls.shown_by_code(statement, self.launcher.settings.device):
+                return f"the answer may need {shortfall}"
         return ""
 
     def _lack(self, result: ExerciseOutcome) -> str:
@@ -148,11 +169,7 @@ class _SecondOpinion:
         own = (s.statement for s in self.written if s.cell.role == "helper")
         if names := missing & {name for s in own if not s.syntax_error for name in s.binds}:
             return f"the notebook defines `{min(names)}`, but it was missing at the check"
-        if _MISSING_OUTSIDE.search(result.text):
-            return (
-                "the answer needs a file, download, variable, input or GPU that the grader hasn't"
-            )
-        return _missing_module(result.text)
+        return result.doubt
 
 
 def _rival_doubts(job: Job, rival: Sequence[Cell], results: Results, launcher: Launcher) -> Results:
@@ -161,7 +178,7 @@ def _rival_doubts(job: Job, rival: Sequence[Cell], results: Results, launcher: L
     failed = {e for e, result in results.items() if result.status in _FAILURES and not result.doubt}
     if not failed & different:
         return {}
-    run = Run(job.lesson, plan.cells_to_run(rival), launcher)
+    run = _run(job, plan.cells_to_run(rival), launcher)
     passed = {result.exercise for result in run.verdicts.values() if result.status == "passed"}
     return {name: replace(results[name], doubt=_OTHER_VERSION) for name in failed & passed}
 
@@ -186,8 +203,3 @@ def _imports_and_actions(
         if not (step.statement.imports and step.statement.declares and step in behind)
     ]
     return imports, acts
-
-
-def _missing_module(text: str) -> str:
-    module = _MISSING_MODULE.search(text)
-    return f"the answer needs the module {module[1]}, which the grader hasn't" if module else ""

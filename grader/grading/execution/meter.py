@@ -10,6 +10,8 @@ import psutil
 
 # Time is charged as if the machine were idle, but a crawl must end too.
 _LEAST_SHARE_OF_WALL_TIME = 0.05
+# Ticks are far closer than this, unless grading itself stood still, as it does after Ctrl-Z.
+_LONGEST_TICK_SECONDS = 0.5
 _WANTS_THE_MACHINE = (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP)
 
 
@@ -73,7 +75,7 @@ class Meter:
     def tick(self) -> None:
         """Add the time since the last tick, leaving out what was spent waiting for the machine."""
         now = time.monotonic()
-        wall, self._last_tick = now - self._last_tick, now
+        wall, self._last_tick = min(now - self._last_tick, _LONGEST_TICK_SECONDS), now
         before, self._cpu = self._cpu, {}
         runnable = False
         for process in (self._kernel, *self._children):

@@ -2,7 +2,9 @@
 
 import argparse
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import fields
+from typing import Any
 
 from grader.grading.execution.job import Limits, Settings
 
@@ -23,7 +25,9 @@ def _positive(kind: type[int] | type[float]) -> Callable[[str], float]:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the flags that `settings_from` reads."""
-    group = parser.add_argument_group("running student code")
+    group = parser.add_argument_group(
+        "running student code", "The device and the limits are remembered for DIR."
+    )
     group.add_argument(
         "--jobs",
         type=_positive(int),
@@ -36,36 +40,35 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--device",
         choices=["cpu", "cuda", "mps"],
-        default="cpu",
-        help="the device that checks use (default: %(default)s)",
+        help="the device that checks use (default: cpu)",
     )
     group.add_argument(
         "--cell-timeout",
         type=_positive(float),
-        default=Limits.cell_seconds,
+        dest="cell_seconds",
         metavar="SECONDS",
-        help="time for one cell or check (default: %(default)s)",
+        help=f"time for one cell or check (default: {Limits.cell_seconds:g})",
     )
     group.add_argument(
         "--timeout",
         type=_positive(float),
-        default=Limits.notebook_seconds,
+        dest="notebook_seconds",
         metavar="SECONDS",
-        help="time for a whole hand-in (default: %(default)s)",
+        help=f"time for a whole hand-in (default: {Limits.notebook_seconds:g})",
     )
     group.add_argument(
         "--memory",
         type=_positive(int),
-        default=Limits.memory_mb,
+        dest="memory_mb",
         metavar="MB",
-        help="memory that a hand-in may add to the loaded libraries (default: %(default)s)",
+        help=f"memory that a hand-in may add to the loaded libraries (default: {Limits.memory_mb})",
     )
     group.add_argument(
         "--max-output",
         type=_positive(int),
-        default=Limits.output_bytes,
+        dest="output_bytes",
         metavar="BYTES",
-        help="output kept from each cell; more costs no marks (default: %(default)s)",
+        help=f"output kept from each cell; more costs no marks (default: {Limits.output_bytes})",
     )
     group.add_argument(
         "--cold",
@@ -75,29 +78,37 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     isolation = group.add_mutually_exclusive_group()
     isolation.add_argument(
         "--require-isolation",
-        dest="isolation",
-        action="store_const",
-        const="required",
-        default="auto",
-        help="stop if student code can't be sandboxed",
+        dest="isolated",
+        action="store_true",
+        default=True,
+        help="stop if student code can't be sandboxed (the default)",
     )
     isolation.add_argument(
         "--no-isolation",
-        dest="isolation",
-        action="store_const",
-        const="off",
+        dest="isolated",
+        action="store_false",
         help="run student code with your own rights, without a sandbox",
     )
 
 
-def settings_from(args: argparse.Namespace, seed: int) -> Settings:
-    """Turn parsed flags into settings."""
+def settings_from(args: argparse.Namespace, seed: int, remembered: Mapping[str, Any]) -> Settings:
+    """Turn parsed flags into settings. What they leave out is as in `remembered`, a run.json."""
+    names = [field.name for field in fields(Limits)]
+    given = {name: getattr(args, name) for name in names if getattr(args, name) is not None}
     return Settings(
         seed=seed,
-        device=args.device,
-        limits=Limits(args.cell_timeout, args.timeout, args.memory, args.max_output),
+        device=args.device or remembered.get("device", "cpu"),
+        limits=Limits(**remembered.get("limits", {}) | given),
         jobs=args.jobs,
         warm=not args.cold,
-        isolation=args.isolation,
+        isolated=args.isolated,
         scheduler=args.scheduler,
+    )
+
+
+def in_words(settings: Settings) -> str:
+    limits = settings.limits
+    return (
+        f"Device: {settings.device}. Limits: {limits.cell_seconds:g} s a cell, "
+        f"{limits.notebook_seconds:g} s in all, {limits.memory_mb} MB."
     )

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Protocol
 
 from grader.grading.execution.cluster import ClusterRunner
+from grader.grading.execution.installation import Installation
 from grader.grading.execution.job import Job, Outcome, Settings
 from grader.grading.execution.local import LocalRunner
 
@@ -14,8 +15,8 @@ class Runner(Protocol):
     def run(self, jobs: Iterable[Job]) -> Iterator[Outcome]:
         """One outcome for each job, as they finish. Only a few jobs are taken ahead of time."""
 
-    def isolation(self) -> str:
-        """A sentence that tells the instructor whether student code is sandboxed."""
+    def examine(self) -> list[Installation]:
+        """Each kind of machine that would run jobs. Refuses one that can't do so as asked."""
 
 
 @contextlib.contextmanager

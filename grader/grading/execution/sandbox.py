@@ -24,24 +24,55 @@ _NAMESPACES = (
     *("--hostname", "grading", "--die-with-parent", "--new-session"),
     *("--proc", "/proc", "--dev", "/dev"),
 )
+_APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
+_CONTAINER_MARKS = (Path("/.dockerenv"), Path("/run/.containerenv"))
+_INSTALL = (
+    "Install it: `sudo apt install bubblewrap`, `sudo dnf install bubblewrap`, or "
+    "`conda install -c conda-forge bubblewrap`."
+)
+_ALLOW_IN_APPARMOR = """\
+AppArmor restricts user namespaces here, as on Ubuntu 24.04. Give /usr/bin/bwrap its profile:
+  sudo apt install bubblewrap apparmor-profiles
+  sudo cp /usr/share/apparmor/extra-profiles/bwrap-userns-restrict /etc/apparmor.d/
+  sudo apparmor_parser -r /etc/apparmor.d/bwrap-userns-restrict"""
+_LEAVE_THE_CONTAINER = (
+    "This is a container, and those forbid it by default. Grade on the host, or start the "
+    "container with --privileged."
+)
+_ALLOW_NAMESPACES = (
+    "It needs user namespaces. An administrator allows them with `sysctl "
+    "user.max_user_namespaces=15000`, and on older Debian `kernel.unprivileged_userns_clone=1`."
+)
 
 
 def obstacle() -> str:
-    """Why there can be no sandbox on this machine, or "" if there can."""
+    """Starts Python in a sandbox. Returns why that failed and what to do about it, or ""."""
+    if sys.platform == "win32":
+        return "The sandbox needs Linux. On Windows, grade inside WSL 2 (`wsl --install`)."
     if sys.platform != "linux":
-        return "the sandbox needs Linux"
+        return "The sandbox needs Linux. Grade on a Linux machine, or in a virtual one."
     if not shutil.which("bwrap"):
-        return "bubblewrap (bwrap) is not installed"
+        return f"bubblewrap (bwrap) is not installed. {_INSTALL}"
+    wrapper = command(show=[], hide=[], disk_mb=1, cuda=False, as_init=True)
     trial = subprocess.run(
-        ["bwrap", *_NAMESPACES, *_mounts(map(Path, _SYSTEM), ()), "/bin/sh", "-c", ":"],
+        [*wrapper, sys.executable, "-S", "-c", ""],
         capture_output=True,
         encoding="utf-8",
         errors="replace",
         check=False,
     )
-    if trial.returncode:
-        return f"bubblewrap can't make a sandbox here ({' '.join(trial.stderr.split())})"
-    return ""
+    if not trial.returncode:
+        return ""
+    return f"bubblewrap can't make a sandbox here ({' '.join(trial.stderr.split())}). {_remedy()}"
+
+
+def _remedy() -> str:
+    # A container sees its host's AppArmor switch, and can't change it.
+    if any(mark.exists() for mark in _CONTAINER_MARKS):
+        return _LEAVE_THE_CONTAINER
+    if _APPARMOR_SWITCH.exists() and _APPARMOR_SWITCH.read_bytes().strip() == b"1":
+        return _ALLOW_IN_APPARMOR
+    return _ALLOW_NAMESPACES
 
 
 def command(
@@ -71,14 +102,14 @@ def command(
 
 def import_path() -> list[str]:
     """sys.path for a kernel: this one's, cut down to Python, the libraries and the package."""
-    folders = _library_folders()
+    folders = library_folders()
     kept = [entry for entry in sys.path if Path(entry) in folders]
     return (
         [*kept, str(PACKAGE.parent)] if PACKAGE.parent in folders else [str(PACKAGE.parent), *kept]
     )
 
 
-def _library_folders() -> set[Path]:
+def library_folders() -> set[Path]:
     standard = Path(os.__file__).parent
     specs = map(importlib.util.find_spec, ("torch", "transformers", "datasets", "IPython"))
     homes = {Path(spec.origin).parent.parent for spec in specs if spec and spec.origin}
@@ -99,7 +130,7 @@ def _python() -> list[Path]:
     while link.is_symlink():
         link = Path(os.path.normpath(link.parent / link.readlink()))
         paths.append(link)
-    paths += _library_folders()
+    paths += library_folders()
     return [*paths, *(path.resolve() for path in paths)]
 
 

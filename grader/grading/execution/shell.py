@@ -3,7 +3,6 @@
 import builtins
 import contextlib
 import getpass
-import re
 import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -15,11 +14,8 @@ from IPython.core.error import StdinNotImplementedError
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
+from grader.grading.execution import shortfalls
 from grader.grading.execution.output import Recorder, Stream
-
-# What a missing package, file, network or keyboard raises.
-_LACKING = (ImportError, OSError, StdinNotImplementedError)
-_NO_GPU = re.compile(r"CUDA|NVIDIA|\bmps\b", re.IGNORECASE)
 
 
 class _Publisher(DisplayPublisher):
@@ -89,7 +85,7 @@ class NotebookShell(InteractiveShell):
         self.on_error(evalue)
         if isinstance(evalue, ModuleNotFoundError):
             self.missing_module = str(evalue.name)
-        if isinstance(evalue, _LACKING) or _NO_GPU.search(str(evalue)):
+        if isinstance(evalue, ImportError | OSError) or shortfalls.shown_by_error(evalue):
             self.lacked_something = True
         self.recorder.fail(getattr(etype, "__name__", "Error"), str(evalue), stb)
 

@@ -13,6 +13,7 @@ from grader import course
 from grader.errors import UserError
 from grader.grading.execution import machine
 from grader.grading.execution.fingerprint import course_fingerprint
+from grader.grading.execution.installation import Installation
 from grader.grading.execution.job import Job, Outcome, Settings
 from grader.grading.execution.launcher import Launcher
 from grader.grading.execution.marking import run_job
@@ -37,17 +38,17 @@ _launchers: dict[int, tuple[str, Launcher]] = {}
 _courses_at_work: list[Files] = []
 
 
-def admit(run: Run) -> str:
-    """Refuse to work with other checks than the coordinator's; else, why there is no sandbox."""
+def admit(run: Run) -> Installation:
+    """Refuse to work with other checks than the coordinator's, or without the sandbox."""
     with _in_course(run.own_course):
         if (own := course_fingerprint()) != run.fingerprint:
             raise UserError(
                 f"its course is version {own}, and this one is {run.fingerprint}. "
                 "Install the same copy of Batch Clinic on both."
             )
-        obstacle = machine.why_not_isolated(run.settings)
+        installation = machine.examine(run.settings)
         machine.provision()
-    return obstacle
+    return installation
 
 
 def work(job: Job, run: Run) -> Outcome:
@@ -59,7 +60,8 @@ def work(job: Job, run: Run) -> Outcome:
                 if launcher:
                     launcher.close()
                 # Again here, for a worker that has joined since the run began.
-                launcher = Launcher(run.settings, not admit(run), run.hide)
+                admit(run)
+                launcher = Launcher(run.settings, run.hide)
                 _launchers[thread] = run.id, launcher
         return run_job(job, launcher)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from grader.grading.intake.files import CHECKPOINTS, SAME_TIME, File
 from grader.grading.intake.naming import personal
-from grader.grading.repair.rebuild import Rebuilt
+from grader.grading.repair.rebuild import Rebuilt, digest
 from grader.grading.text import listed
 
 # More attempts than this are probably several students' work in one folder.
@@ -31,6 +31,9 @@ class Problem:
     clock: str = "file"
     # A notebook that never uses the grader, and so is no lesson in disguise.
     is_scratch: bool = False
+    late: bool = False
+    # A digest of the file, to tell when another has taken its place.
+    content: str = ""
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,9 @@ class Choice:
     # When it was handed in: a file's `clock` and `order`.
     clock: str = ""
     order: float = 0
+    late: bool = False
+    # A digest of the files that couldn't be read, if the doubt may be about them.
+    unread: str = ""
 
 
 def choose(attempts: list[Attempt], problems: list[Problem], folder: str | None) -> Choice:
@@ -50,9 +56,14 @@ def choose(attempts: list[Attempt], problems: list[Problem], folder: str | None)
     saved = [attempt for attempt in attempts if CHECKPOINTS not in attempt.file.parts]
     worked = [attempt for attempt in saved or attempts if attempt.work.attempted]
     causes = listed([problem.text for problem in problems], "; ")
+    unread = digest(sorted(problem.content for problem in problems)) if problems else ""
     if not attempts:
         last = max(problems, key=lambda problem: problem.order, default=None)
-        return Choice(None, (), causes, *((last.clock, last.order) if last else ("", 0)))
+        return (
+            Choice(None, (), causes, last.clock, last.order, last.late, unread)
+            if last
+            else Choice()
+        )
     best, rule = _latest(worked or saved or attempts)
     name, doubt, notes = best.file.name, "", []
     damaged = [problem for problem in problems if problem.damaged]
@@ -85,7 +96,11 @@ def choose(attempts: list[Attempt], problems: list[Problem], folder: str | None)
             notes.append(f"{fullest.file.name}, which is earlier, answers more exercises")
     same = [attempt for attempt in attempts if attempt.work.source == best.work.source]
     order = max(attempt.file.order for attempt in same)
-    return Choice(best.work, tuple(notes), doubt, best.file.clock, order)
+    # Handing the same work in again doesn't make it late.
+    late = all(a.file.late for a in attempts if a in same or a.work.digest == best.work.digest)
+    return Choice(
+        best.work, tuple(notes), doubt, best.file.clock, order, late, unread if doubt else ""
+    )
 
 
 def _latest(attempts: list[Attempt]) -> tuple[Attempt, str]:
@@ -97,7 +112,8 @@ def _latest(attempts: list[Attempt]) -> tuple[Attempt, str]:
     if newest not in whole:
         best, rule = _latest(whole)
         return best, rule and "a later one holds only an excerpt"
-    tied = [found for found in attempts if not _after(newest.file.order, found.file.order)]
+    # A file whose time is unknown may be the latest.
+    tied = [a for a in attempts if a.file.order == 0 or not _after(newest.file.order, a.file.order)]
     if _agree(tied):
         return tied[0], "the latest"
     highest = max(map(_copy_number, tied))
@@ -111,7 +127,7 @@ def _latest(attempts: list[Attempt]) -> tuple[Attempt, str]:
 
 
 def _several_people(folder: str, attempts: list[Attempt]) -> list[str]:
-    """The paths, if they bear different people's names, as those in a section's folder do."""
+    """The paths, if they bear different people's names, or many lie in a folder that bears none."""
     own = set(personal(folder).split())
 
     def by_name(parts: slice) -> dict[frozenset[str], str]:
@@ -122,6 +138,8 @@ def _several_people(folder: str, attempts: list[Attempt]) -> list[str]:
                 found[name] = file.name
         return found
 
+    if not own and not folder.isdigit() and len({a.work.digest for a in attempts}) > 2:
+        return [attempt.file.name for attempt in attempts]
     folders, files = by_name(slice(-1)), by_name(slice(None))
     # A person's own two files may have any names. Not so three, or different work in two folders.
     are_two = len(files) == 2 and (not own or (len(folders) == 2 and not _agree(attempts)))

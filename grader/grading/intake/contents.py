@@ -193,6 +193,13 @@ def _report(
             stem for stem in blueprints() if stem in file.name or stem == text
         }
         problem = Problem(
-            f"{file.name} {cause}", frozenset(lessons), file.order, damaged, file.clock, is_scratch
+            f"{file.name} {cause}",
+            frozenset(lessons),
+            file.order,
+            damaged,
+            file.clock,
+            is_scratch,
+            file.late,
+            file.digest(),
         )
         contents.problems.append(problem)

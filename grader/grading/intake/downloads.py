@@ -1,6 +1,7 @@
 """The names that each LMS gives to the files in its download.
 
 A reader gets all the files, and returns a hand-in for each that the LMS named, by its index.
+An LMS puts its part first. The rest is the student's, and may be the name of another download.
 """
 
 import re
@@ -9,9 +10,9 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
 import yaml
-from dateutil import parser as dates
 
 from grader.errors import UserError
+from grader.grading.intake.dates import read_times
 from grader.grading.intake.files import File
 from grader.grading.text import decode
 
@@ -23,7 +24,7 @@ _CANVAS_ANONYMOUS = re.compile(r"(LATE_)?anon_([A-Za-z0-9]+)_(?:(\d+)_|(?=\w+\.h
 _DATE = re.compile(
     r"_(?:([12]?\d|3[01])_([12]?\d|3[01])|20[23]\d_(\d|1[012])(\d\d)?|20[23]\d{5}_\d{1,6})_"
 )
-_BLACKBOARD = re.compile(r"(?P<stem>.+_.+?)_attempt_(?P<time>\d{4}(-\d\d){5})_?(?P<file>.*)")
+_BLACKBOARD = re.compile(r"(?P<stem>.+?_.+?)_attempt_(?P<time>\d{4}(-\d\d){5})_?(?P<file>.*)")
 _RECEIPT = re.compile(r"\A[^:\n]+: (?P<name>.*) \((?P<id>[^()\s]+)\)\s*$", re.MULTILINE)
 _BRIGHTSPACE = re.compile(
     r"(?P<id>\d+)-\d+ - (?P<name>.+?) - (?P<time>(?:(?! - ).)*\d{4}.*?)(?: - (?P<file>.+))?"
@@ -38,9 +39,12 @@ class Handin:
 
     student: str
     name: str = ""
-    late: bool = False
     files: list[File] = field(default_factory=list)
     layout: str = ""
+
+    @property
+    def late(self) -> bool:
+        return any(file.late for file in self.files)
 
 
 Claims = dict[int, list[Handin]]
@@ -74,16 +78,25 @@ def moodle(files: list[File], known_ids: Collection[str]) -> Claims:
     for number, file in enumerate(files):
         if match := _MOODLE.fullmatch(file.parts[0]):
             name = "" if match["name"] == "Participant" else match["name"]
-            claims[number] = [Handin(match["id"], name, files=[_renamed(file, match["file"])])]
+            # Moodle takes what follows the first underscore for the id.
+            reply_to = f"{match['name'].replace('_', ' ')}_{match['id']}_assignsubmission_file_"
+            own = replace(_renamed(file, match["file"]), reply_to=reply_to)
+            claims[number] = [Handin(match["id"], name, files=[own])]
     return claims
 
 
 def brightspace(files: list[File], known_ids: Collection[str]) -> Claims:
+    matches = {n: m for n, file in enumerate(files) if (m := _BRIGHTSPACE.fullmatch(file.parts[0]))}
+    times = read_times(match["time"] for match in matches.values()) if matches else {}
     claims = {}
-    for number, file in enumerate(files):
-        if match := _BRIGHTSPACE.fullmatch(file.parts[0]):
-            own = replace(_renamed(file, match["file"]), order=_time(match["time"]), clock="lms")
-            claims[number] = [Handin(match["id"], match["name"], files=[own])]
+    for number, match in matches.items():
+        own = replace(
+            _renamed(files[number], match["file"]),
+            order=times[match["time"]],
+            clock="lms",
+            reply_to=f"{match.string[: match.end('time')]}/",
+        )
+        claims[number] = [Handin(match["id"], match["name"], files=[own])]
     return claims
 
 
@@ -132,39 +145,48 @@ def _canvas_handin(file: File, known_ids: Collection[str]) -> Handin | None:
     text = file.name
     if anonymous := _CANVAS_ANONYMOUS.fullmatch(text):
         late, student, attachment, own_name = anonymous.groups()
-        name = ""
+        name, label = "", "anon"
     elif readings := list(_CANVAS.finditer(text)):
-        # Both the student's name and the file's may hold numbers. A very short one isn't an id.
-        best = max(
-            readings,
-            key=lambda match: (
-                text[: match.start()].endswith("_LATE"),
-                match[1] in known_ids,
-                not _DATE.match(text, match.start()),
-                len(match[1]) > 1,
-            ),
-        )
+        best = _canvas_ids(readings, known_ids)
         student, attachment, own_name = best[1], best[2], best[3] or best[4]
         name, late, _ = text[: best.start()].partition("_LATE")
+        # In an upload, Canvas takes the first two numbers for the ids.
+        label = re.sub(r"[\d_]", "", name) or "student"
     else:
         return None
-    order = int(attachment or 0) * _ATTEMPT_GAP
-    own = replace(file, parts=(own_name,), order=order, clock="canvas")
-    return Handin(student, name, bool(late), [own])
+    own = replace(
+        file,
+        parts=(own_name,),
+        order=int(attachment or 0) * _ATTEMPT_GAP,
+        clock="canvas",
+        late=bool(late),
+        reply_to=f"{label}_{student}_{attachment}_" if attachment else "",
+    )
+    return Handin(student, name, [own])
+
+
+def _canvas_ids(readings: list[re.Match[str]], known_ids: Collection[str]) -> re.Match[str]:
+    """Both the student's name and the file's may hold numbers. Canvas's come first."""
+    text = readings[0].string
+
+    def is_likely(reading: re.Match[str]) -> bool:
+        if reading[1] in known_ids or text.endswith("_LATE", 0, reading.start()):
+            return True
+        return len(reading[1]) > 1 and not _DATE.match(text, reading.start())
+
+    first = next(filter(is_likely, readings), readings[0])
+    for reading in readings:
+        if text[first.end(2) : reading.start()] == "_LATE":
+            return reading  # The first two were the end of the name.
+    # In team_12_1101_5001_a.ipynb, a name that ends in a number runs into the ids.
+    following = (reading for reading in readings if reading.start() == first.end(1))
+    second = next(following, first)
+    return second if first[1] not in known_ids and second[1] in known_ids else first
 
 
 def _renamed(file: File, own_name: str | None) -> File:
     """Without what the LMS put before the student's own name for it."""
     return replace(file, parts=tuple(filter(None, (own_name, *file.parts[1:]))) or file.parts)
-
-
-def _time(text: str) -> float:
-    """Brightspace writes 10:05 as 1005, in the reader's language. 0 if that can't be read."""
-    try:
-        when = dates.parse(re.sub(r"(\d\d?)(\d\d)( ?[AP]M)?$", r"\1:\2\3", text))
-    except (ValueError, OverflowError):
-        return 0
-    return when.replace(tzinfo=UTC).timestamp()
 
 
 # Canvas is last, as its names are the only ones that a student might hit upon.

@@ -4,6 +4,7 @@ Nothing is unpacked under the name that an archive gives it, so no entry can lea
 """
 
 import gzip
+import hashlib
 import io
 import lzma
 import os
@@ -79,6 +80,9 @@ class File:
     clock: str = "file"
     # The instructor's word on any text or name in it that isn't Unicode.
     encoding: str | None = None
+    # What an LMS says of it: whether it came late, and how the name of its feedback must begin.
+    late: bool = False
+    reply_to: str = ""
 
     @property
     def name(self) -> str:
@@ -106,6 +110,14 @@ class File:
         ):
             raise Unreadable(f"is larger than {MAX_FILE_BYTES // MB} MB")
         return data
+
+    def digest(self) -> str:
+        """Of the content. A large data file is known by its size alone."""
+        try:
+            content = self.read() if self.size < 5 * MB or ".ipynb" in self.name else b""
+        except Unreadable as problem:
+            content = str(problem).encode()
+        return f"{self.size} {hashlib.sha256(content).hexdigest()}"
 
     def is_archive(self) -> bool:
         if self.suffix in _NOT_ARCHIVES:
@@ -162,7 +174,10 @@ def unpack(archive: File, quota: Quota, stack: ExitStack) -> list[File]:
     except _READ_ERRORS as error:
         raise Unreadable(f"is a damaged archive ({_reason(error)})") from error
     kept = [file for file in files if file.parts and not any(map(is_clutter, file.parts))]
-    return [replace(file, clock=archive.clock, encoding=archive.encoding) for file in kept]
+    return [
+        replace(file, clock=archive.clock, encoding=archive.encoding, late=archive.late)
+        for file in kept
+    ]
 
 
 def in_memory(file: File) -> File:

@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from grader.errors import UserError
+from grader.grading.intake.contents import read_contents
 from grader.grading.intake.downloads import READERS, Handin
+from grader.grading.intake.files import CHECKPOINTS
 from grader.grading.intake.layout import merged
 from grader.grading.intake.naming import is_nameless, may_be_one_person, words
 from grader.grading.intake.people import Person, match, owners
-from grader.grading.text import listed
+from grader.grading.text import counted, listed
 
 LAYOUTS = {
     "folders": "a folder for each student",
@@ -41,6 +43,8 @@ class Register:
     roster: list[Person] = field(default_factory=list)
     # Where each file came from whose name is only the lesson's, or the like.
     origins: dict[str, str] = field(default_factory=dict)
+    # How the LMS knows each student's latest hand-in when feedback is uploaded.
+    reply_to: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def from_facts(cls, facts: dict[str, Any]) -> "Register":
@@ -48,12 +52,21 @@ class Register:
         people = facts.get("people") or [[[key], "", []] for key in facts.get("roster", [])]
         roster = [Person(tuple(ids), name, tuple(groups)) for ids, name, groups in people]
         return cls(
-            facts.get("lms", ""), dict(facts.get("names", {})), roster, facts.get("origins", {})
+            facts.get("lms", ""),
+            dict(facts.get("names", {})),
+            roster,
+            dict(facts.get("origins", {})),
+            dict(facts.get("reply_to", {})),
         )
 
     def facts(self) -> dict[str, Any]:
-        people = list(map(astuple, self.roster))
-        return {"lms": self.lms, "names": self.names, "people": people, "origins": self.origins}
+        return {
+            "lms": self.lms,
+            "names": self.names,
+            "people": list(map(astuple, self.roster)),
+            "origins": self.origins,
+            "reply_to": self.reply_to,
+        }
 
     def full_names(self, students: Collection[str]) -> dict[str, str]:
         names = self.names if self.lms in _KNOWN_BY_NAME else {}
@@ -64,7 +77,7 @@ class Register:
         return match(self.roster, self.full_names(students))
 
     def admit(self, handins: list[Handin], earlier: Collection[str], trust: bool) -> list[Handin]:
-        """The hand-ins under their lasting ids. `trust` is set if the layout was given."""
+        """The hand-ins under their lasting ids. `trust` is the flag --trust-ids."""
         if not trust:
             self._refuse_other_people(handins)
         if (lms := handins[0].layout.removesuffix("-groups")) in READERS:
@@ -80,7 +93,11 @@ class Register:
             # Two whom an LMS tells apart are two, even under one name.
             return student if student in earlier or {student, same} <= self.names.keys() else same
 
-        return merged(replace(handin, student=lasting(handin.student)) for handin in handins)
+        handins = merged(replace(handin, student=lasting(handin.student)) for handin in handins)
+        for handin in handins:
+            if from_lms := [file for file in handin.files if file.reply_to]:
+                self.reply_to[handin.student] = max(from_lms, key=lambda file: file.order).reply_to
+        return handins
 
     def note_origin(self, handins: list[Handin], source: Path, earlier: Collection[str]) -> None:
         """Two students' downloads of a lesson have one name, and mustn't replace each other."""
@@ -92,7 +109,7 @@ class Register:
                 raise UserError(
                     f"{handin.files[0].name} bears no student's name, and one like it was graded "
                     f"from {self.origins[student]}. Name each after its student, or give "
-                    "--layout files if they are one person's."
+                    "--trust-ids if they are one person's."
                 )
             self.origins[student] = origin
 
@@ -109,8 +126,8 @@ class Register:
 
     def _refuse_other_people(self, handins: list[Handin]) -> None:
         layout = handins[0].layout
-        advice = f"Use a new folder, or give --layout {layout} if they are the same people."
-        if layout in READERS and self.lms not in ("", layout):
+        advice = "Use a new folder, or give --trust-ids if they are the same people."
+        if (lms := layout.removesuffix("-groups")) in READERS and self.lms not in ("", lms):
             raise UserError(
                 f"These hand-ins look like {LAYOUTS[layout]}, and the results so far are from "
                 f"{self.lms.title()}, whose ids mean other people. {advice}"
@@ -126,7 +143,7 @@ class Register:
         if 2 * len(renumbered) > len(handins):
             raise UserError(
                 f"The results so far have {listed(renumbered)} under other numbers, as in another "
-                "Moodle assignment. Use a new folder, or give --layout moodle to add them as "
+                "Moodle assignment. Use a new folder, or give --trust-ids to add them as "
                 "other people."
             )
 
@@ -137,8 +154,30 @@ class Register:
         return [h.name for h in handins if h.student not in self.names and h.name in gone]
 
 
+def refuse_a_class_taken_for_one(
+    handins: list[Handin], source: Path, known: Collection[str]
+) -> None:
+    """Students who all kept the lesson's file name look like one student with several copies."""
+    if len(handins) != 1:
+        return
+    (handin,) = handins
+    has_own_folder = source.is_dir() and (source / handin.student).is_dir()
+    is_named = handin.student in known or (has_own_folder and not is_nameless(handin.student))
+    if is_named or handin.layout not in ("folders", "files"):
+        return
+    for attempts in read_contents(handin.files).attempts.values():
+        # Both sides of a merge conflict are one file.
+        files = {a.file.open: a.file for a in attempts if a.work.attempted}.values()
+        if len(names := [file.name for file in files if CHECKPOINTS not in file.parts]) > 1:
+            raise UserError(
+                f"All of {source} reads as the work of one student, {handin.student}, but it "
+                f"holds {len(names)} notebooks of one lesson: {listed(names)}. If they are one "
+                "student's, give --layout one. If not, name each file after its student."
+            )
+
+
 def describe(handins: Sequence[Handin]) -> str:
     layouts = " and ".join(dict.fromkeys(LAYOUTS[handin.layout] for handin in handins))
-    count = f"{len(handins)} student{'s' * (len(handins) != 1)}"
+    count = counted(len(handins), "student")
     students = listed(handin.student for handin in handins)
     return f"Read as {layouts}: {count} ({students}). If that is wrong, give --layout."

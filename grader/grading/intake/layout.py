@@ -21,7 +21,7 @@ from grader.grading.intake.files import (
     unpack,
     walk,
 )
-from grader.grading.intake.naming import is_nameless, owner, personal, words
+from grader.grading.intake.naming import is_nameless, may_be_one_person, owner, personal, words
 from grader.grading.text import listed
 
 _PAPERWORK = re.compile(r"readme.*|index\.html|.*\.(csv|tsv|xlsx?|ods|ya?ml|log)", re.IGNORECASE)
@@ -40,11 +40,12 @@ def find_handins(
     *,
     layout: str | None = None,
     encoding: str | None = None,
+    trust_ids: bool = False,
 ) -> list[Handin]:
     """The hand-ins in a folder, an archive or one file, readable until `stack` closes."""
     if not source.exists():
         raise UserError(f"{source} doesn't exist.")
-    reader = _Reader(source, known_ids, layout)
+    reader = _Reader(source, known_ids, layout, trust_ids)
     try:
         if source.is_dir():
             files = reader.open_downloads(list(walk(source, skip, encoding)), stack)
@@ -68,14 +69,16 @@ def merged(parts: Iterable[Handin]) -> list[Handin]:
     for part in parts:
         handin = handins.setdefault(part.student, replace(part, files=[]))
         handin.name = handin.name or part.name
-        handin.late |= part.late
         handin.files += part.files
     return list(handins.values())
 
 
 class _Reader:
-    def __init__(self, source: Path, known_ids: Collection[str], layout: str | None) -> None:
+    def __init__(
+        self, source: Path, known_ids: Collection[str], layout: str | None, trust_ids: bool
+    ) -> None:
         self.source, self.known, self.chosen = source, set(known_ids), layout
+        self.trust_ids = trust_ids
 
     def read(self, files: list[File], folders: Collection[str] = ()) -> list[Handin]:
         """`folders` are those at the top of the source, with the empty ones."""
@@ -97,12 +100,16 @@ class _Reader:
         readers = [lms for lms in READERS if (self.chosen or lms).removesuffix("-groups") == lms]
         for depth in range(len(_unwrapped(files)[0]) + 1):
             inside = [file.without(depth) for file in files]
+            # A student's own file may be named like another LMS's, so the most claims win.
+            best_lms, best = "", Claims()
             for lms in readers:
                 claims = READERS[lms](inside, self.known)
-                if lms == "canvas" and not self.chosen:
+                if lms == "canvas" and not self.chosen and len(claims) > len(best):
                     claims = self._if_truly_canvas(claims, inside)
-                if claims:
-                    return self.chosen or lms, claims, inside
+                if len(claims) > len(best):
+                    best_lms, best = lms, claims
+            if best:
+                return self.chosen or best_lms, best, inside
         return "", {}, []
 
     def open_downloads(self, files: list[File], stack: ExitStack) -> list[File]:
@@ -155,7 +162,9 @@ class _Reader:
 
     def _from_download(self, lms: str, claims: Claims, files: list[File]) -> list[Handin]:
         """A file that was added to a download is its student's latest, if its name says who."""
-        handins = merged(handin for found in claims.values() for handin in found)
+        parts = [handin for found in claims.values() for handin in found]
+        self._refuse_shared_ids(parts)
+        handins = merged(parts)
         by_id = {handin.student: handin for handin in handins}
         strangers = []
         for added in _from_names([file for n, file in enumerate(files) if n not in claims]):
@@ -163,18 +172,33 @@ class _Reader:
             if own := by_id.get(added.student) or (len(named) == 1 and named[0]):
                 last = max(own.files, key=lambda file: file.order)
                 order = last.order + 2 * SAME_TIME
-                own.files += [replace(file, order=order, clock=last.clock) for file in added.files]
+                own.files += [
+                    replace(file, order=order, clock=last.clock, late=last.late)
+                    for file in added.files
+                ]
             elif _holds_work(added):
                 strangers.append(added)
         added_ids = {handin.student for handin in strangers}
         unknown = sorted(student for student in added_ids - self.known if not student.isdigit())
-        if unknown and not self.chosen:
+        if unknown and not self.trust_ids:
             raise UserError(
                 f"{self.source} looks like a download from {lms.title()}, but nothing says whose "
                 f"this is: {listed(unknown)}. Name it after the student's id, such as "
-                f"{handins[0].student}.ipynb, or take it out, or give --layout."
+                f"{handins[0].student}.ipynb, or take it out. With --trust-ids, it is "
+                "graded as another student's."
             )
         return [replace(handin, layout=lms) for handin in (*handins, *strangers)]
+
+    def _refuse_shared_ids(self, parts: list[Handin]) -> None:
+        first_names: dict[str, str] = {}
+        for part in () if self.trust_ids else parts:
+            first = first_names.setdefault(part.student, part.name)
+            if not may_be_one_person(first, part.name):
+                raise UserError(
+                    f"In {self.source}, student {part.student} is both {first} and {part.name}. "
+                    "Grade each assignment's download into a folder of its own, or give "
+                    "--trust-ids if they are one person."
+                )
 
     def _is_class(self, wrappers: list[str], inside: list[File]) -> bool:
         """Whether the names below the folders that wrap everything are students."""

@@ -24,8 +24,9 @@ _ID_LIKE = re.compile(r"(?i)(\b|_|(?-i:[A-Za-z](?=ID)))(id|number|no|nr|login|e-
 _NAME_COLUMNS = ("name", "fullname", "studentname", "student", "vollständigername", "nomcomplet")
 _FIRST_NAMES = ("firstname", "givenname", "first", "forename", "vorname", "prénom", "nombre")
 _LAST_NAMES = ("lastname", "surname", "familyname", "last", "nachname", "nom", "apellidos")
-_NOT_A_STUDENT = re.compile(
-    r"(?i)(points possible|students?, test|test student|count|average|mean)$"
+_TEST_STUDENT = re.compile(r"(?i)students?, test|test student")
+_SUMMARY = re.compile(
+    r"(?i)(points possible|count|average|mean|median)$"
     r"|((grand )?totals?|number of)\b|[^:]+: |\d+ students\b"
 )
 # Moodle's "Participant 123", in any language.
@@ -43,10 +44,18 @@ class ClassList:
     id_columns: list[int]
     name_columns: list[int]
     is_worksheet: bool
+    # The rows that were taken for totals, averages and the like.
+    summaries: list[int]
+
+    def label(self, row: int) -> str:
+        return self.table.cell(row, _first_column(self.table, row))
 
 
 def read_roster(path: Path, encoding: str | None = None) -> list[Person]:
-    people = list(dict.fromkeys(class_list(path, encoding).people.values()))
+    found = class_list(path, encoding)
+    if found.summaries:
+        say(f"{path}: not taken for students: {listed(map(found.label, found.summaries), '; ')}.")
+    people = list(dict.fromkeys(found.people.values()))
     for student, count in Counter(person.ids[0] for person in people).items():
         if student and count > 1:
             raise UserError(f"{path} gives the id {student} to {count} different rows.")
@@ -90,7 +99,9 @@ def _find(path: Path, table: Table) -> ClassList | None:
     else:
         titles = [table.cell(top, column) for column in range(len(table.rows[top]))]
     header = [heading(title) for title in titles]
-    rows = [n for n in filled if n > top and _is_student(table, n, header)]
+    below = [n for n in filled if n > top and _may_be_a_student(table, n, header)]
+    labelled = [n for n in below if _SUMMARY.match(table.cell(n, _first_column(table, n)))]
+    rows = sorted(set(below) - set(labelled))
     columns = [[table.cell(row, column) for row in rows] for column in range(len(header))]
     is_worksheet = _is_worksheet(header, columns)
     ids = _id_columns(titles, columns)
@@ -104,8 +115,9 @@ def _find(path: Path, table: Table) -> ClassList | None:
         for column, title in enumerate(header)
         if title in ("group", "team") or (is_worksheet and column not in (*ids, *names))
     ]
+    rows += [row for row in labelled if _is_like_a_student(table, row, rows, ids, names)]
     people = {}
-    for row in rows:
+    for row in sorted(rows):
         values = [_id(path, table.cell(row, column)) for column in ids]
         if is_worksheet:
             values[0] = _PARTICIPANT.sub(r"\2", values[0])
@@ -113,13 +125,37 @@ def _find(path: Path, table: Table) -> ClassList | None:
             name = " ".join(table.cell(row, column) for column in names).strip()
             in_groups = tuple(filter(heading, (table.cell(row, column) for column in groups)))
             people[row] = Person(tuple(values), name, in_groups)
-    return ClassList(table, top, people, ids, names, is_worksheet)
+    summaries = [row for row in labelled if row not in people]
+    return ClassList(table, top, people, ids, names, is_worksheet, summaries)
 
 
-def _is_student(table: Table, row: int, header: list[str]) -> bool:
-    cells = [table.cell(row, column) for column in range(len(table.rows[row]))]
-    is_heading = [heading(cell) for cell in cells[: len(header)]] == header
-    return not is_heading and not _NOT_A_STUDENT.match(next(filter(heading, cells)))
+def _first_column(table: Table, row: int) -> int:
+    return next(column for column, cell in enumerate(table.rows[row]) if heading(cell))
+
+
+def _may_be_a_student(table: Table, row: int, header: list[str]) -> bool:
+    is_heading = [heading(cell) for cell in table.rows[row][: len(header)]] == header
+    return not is_heading and not _TEST_STUDENT.fullmatch(
+        table.cell(row, _first_column(table, row))
+    )
+
+
+def _is_like_a_student(
+    table: Table, row: int, students: list[int], ids: list[int], names: list[int]
+) -> bool:
+    """A row that opens with Mean is a person's if it also has an id or a name like the others'."""
+    for column in {*ids, *names} - {_first_column(table, row)}:
+        value, others = table.cell(row, column), [table.cell(other, column) for other in students]
+        is_taken = column in ids and value in others
+        if heading(value) and not is_taken and (not others or _shape(value) in map(_shape, others)):
+            return True
+    return False
+
+
+def _shape(value: str) -> tuple[bool, int]:
+    """Whether it has letters, and if not, its length: a count of 25 is no id beside 1001."""
+    has_letters = any(map(str.isalpha, value))
+    return has_letters, 0 if has_letters else len(value)
 
 
 def _is_worksheet(header: list[str], columns: list[list[str]]) -> bool:

@@ -1,28 +1,40 @@
 """Fills the marks into a copy of the instructor's sheet, and says what it changed."""
 
+import copy
 import csv
 import io
 import itertools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from html import escape
+from dataclasses import dataclass
 from pathlib import Path
 
 from grader.course import find_lesson
 from grader.errors import UserError
 from grader.grading.intake.identity import Register
 from grader.grading.intake.people import owners
+from grader.grading.lms.ledger import Ledger, comment_html
 from grader.grading.lms.sheets import NUMBER, Sheet, read_sheet
 from grader.grading.repair.rebuild import digest
-from grader.grading.results.folder import Folder, open_results, write_text
+from grader.grading.results.folder import Folder, open_results
 from grader.grading.results.gradebook import open_gradebook
 from grader.grading.results.marks import Mark, number
 from grader.grading.results.report import current_marks, write_reports
 from grader.grading.results.safe import inert
+from grader.grading.text import counted, well_formed
 
 # What an LMS writes where there is no grade yet.
 _NO_GRADE = re.compile(r"(?i)-?|(needs (grading|marking)|in progress)")
+
+
+@dataclass(frozen=True)
+class Options:
+    """The flags of `grader export` that say which cells may be written."""
+
+    missing_as_zero: bool = False
+    overwrite_grades: bool = False
+    overwrite_comments: bool = False
 
 
 def export(
@@ -32,15 +44,17 @@ def export(
     out: Path | None,
     lessons: Sequence[str],
     column: str | None,
-    missing_as_zero: bool,
+    options: Options,
     encoding: str | None = None,
 ) -> list[str]:
     """Returns what to tell the instructor. Only a final mark is filled in."""
     with open_results(results) as folder:
-        lessons = _chosen(folder, [find_lesson(name).stem for name in lessons])
+        lessons = _chosen(folder, lessons)
         marks = _marks(folder, lessons)
         sheet = read_sheet(source, [find_lesson(stem) for stem in lessons], column, encoding)
-        filler = _Filler(sheet, marks, missing_as_zero)
+        exported = copy.deepcopy(folder.facts.get("exported", {}))
+        entries = exported.setdefault(f"{sheet.lms}: {sheet.title}", {})
+        filler = _Filler(sheet, marks, Ledger(entries, digest(sheet.students.table.rows)), options)
         if not filler.fill(Register.from_facts(folder.facts)):
             raise UserError(
                 f"Nobody in {source} has the id of a graded student. "
@@ -51,25 +65,21 @@ def export(
             raise UserError(f"That would overwrite {out}. Choose another --out.")
         text, table = io.StringIO(), sheet.students.table
         csv.writer(text, delimiter=table.delimiter).writerows(table.rows)
-        write_text(out, text.getvalue())
+        folder.write_keeping_edits(out, well_formed(text.getvalue()).encode())
+        folder.record(exported=exported)
     scale = f", out of {number(sheet.points)}" if sheet.points else ", not scaled"
-    count = f"{filler.filled} grade{'s' * (filler.filled != 1)}"
     return [
-        f"Wrote {out}: {count} in {sheet.title!r}{scale}.",
+        f"Wrote {out}: {counted(filler.filled, 'grade')} in {sheet.title!r}{scale}.",
         *(f"{reason}: {'; '.join(students)}" for reason, students in filler.told.items()),
-        *filler.replaced,
+        *filler.cells_told,
     ]
 
 
-def _chosen(folder: Folder, lessons: Sequence[str]) -> Sequence[str]:
-    graded = folder.facts.get("lessons", [])
-    if not folder.facts.get("finished"):
-        raise UserError(f"The last run in {folder.path} didn't finish. Run `grader grade` again.")
-    if absent := sorted(set(lessons) - set(graded)):
-        raise UserError(f"The runs in {folder.path} didn't grade {', '.join(absent)}.")
-    if not lessons and len(graded) > 1:
-        raise UserError(f"Say with --lesson which lessons make up the grade: {', '.join(graded)}.")
-    return sorted(set(lessons or graded))
+def _chosen(folder: Folder, names: Sequence[str]) -> Sequence[str]:
+    lessons = folder.graded_lessons(names)
+    if not names and len(lessons) > 1:
+        raise UserError(f"Say with --lesson which lessons make up the grade: {', '.join(lessons)}.")
+    return lessons
 
 
 def _marks(folder: Folder, lessons: Sequence[str]) -> dict[str, list[Mark]]:
@@ -80,7 +90,9 @@ def _marks(folder: Folder, lessons: Sequence[str]) -> dict[str, list[Mark]]:
         for mark in current_marks(folder, book):
             if mark.lesson.stem in lessons:
                 marks[mark.student.student].append(mark)
-    return {student: own for student, own in marks.items() if any(mark.stored for mark in own)}
+    return {
+        student: own for student, own in marks.items() if any(m.stored or m.instead for m in own)
+    }
 
 
 def _default_name(folder: Folder, sheet: Sheet, lessons: Sequence[str]) -> Path:
@@ -98,12 +110,14 @@ def _default_name(folder: Folder, sheet: Sheet, lessons: Sequence[str]) -> Path:
 class _Filler:
     """Changes the sheet's rows in place, and keeps an account."""
 
-    def __init__(self, sheet: Sheet, marks: dict[str, list[Mark]], missing_as_zero: bool) -> None:
-        self.sheet, self.marks, self.missing_as_zero = sheet, marks, missing_as_zero
+    def __init__(
+        self, sheet: Sheet, marks: dict[str, list[Mark]], ledger: Ledger, options: Options
+    ) -> None:
+        self.sheet, self.marks, self.ledger, self.options = sheet, marks, ledger, options
         self.table, self.people = sheet.students.table, sheet.students.people
         self.filled = 0
         self.told: dict[str, list[str]] = defaultdict(list)
-        self.replaced: list[str] = []
+        self.cells_told: list[str] = []
 
     def fill(self, register: Register) -> bool:
         """False if the sheet has none of the students."""
@@ -155,13 +169,15 @@ class _Filler:
     def _fill_row(self, row: int, own: list[Mark], any_strangers: bool) -> None:
         before = self.table.cell(row, self.sheet.grade)
         is_empty, is_whole = _NO_GRADE.fullmatch(before), own and all(mark.stored for mark in own)
+        if own and not any(mark.stored for mark in own):
+            self._tell("Handed in another lesson, but not this one", row)
         if not (is_empty or NUMBER.fullmatch(before)):
             self._tell(f"Left as {before}", row)
         elif any(mark.status == "review" for mark in own):
             self._tell("Not filled in, to review", row)
         elif any(mark.unmarked_points for mark in own):
             self._tell("Not filled in, to mark by hand", row)
-        elif not is_whole and not self.missing_as_zero:
+        elif not is_whole and not self.options.missing_as_zero:
             self._tell("Not filled in, missing (see --missing-as-zero)", row)
         elif not is_whole and not is_empty:
             self._tell("Missing, but left with the grade that the sheet has", row)
@@ -171,8 +187,6 @@ class _Filler:
             if not is_whole:
                 caution = " (perhaps one of those who are not in the sheet)" * any_strangers
                 self._tell(f"Missing work counted as 0{caution}", row)
-            if any(mark.concerns for mark in own):
-                self._tell("Filled in, with a manual mark older than the work", row)
 
     def _write_grade(self, row: int, marks: list[Mark], before: str) -> None:
         sheet, score = self.sheet, sum(mark.score or 0 for mark in marks)
@@ -180,29 +194,41 @@ class _Filler:
             score *= sheet.points / sum(mark.max_score for mark in marks)
             # Moodle refuses a grade above the maximum, which extra credit can give.
             score = min(score, sheet.points) if sheet.lms == "moodle" else score
-        self.filled += 1
-        if before and number(float(before.replace(",", "."))) == number(score):
+        student, new = self._id(row), number(score)
+        old = before and number(float(before.replace(",", ".")))
+        is_ours = not before or self.ledger.wrote_grade(student, old)
+        grade = new.replace(".", "," if "," in sheet.maximum else ".")
+        if old != new and not (is_ours or self.options.overwrite_grades):
+            self.cells_told.append(
+                f"Left: {self._who(row)} has {before}, which isn't from the last export. "
+                f"--overwrite-grades would make it {grade}."
+            )
             return
-        grade = number(score).replace(".", "," if "," in sheet.maximum else ".")
+        self.filled += 1
+        if old == new:
+            return
         self._put(row, sheet.grade, grade)
+        self.ledger.note_grade(student, new, replaced=old)
         if before:
-            self.replaced.append(f"Replaced: {self._who(row)} had {before}, and now has {grade}.")
+            self.cells_told.append(f"Replaced: {self._who(row)} had {before}, and now has {grade}.")
 
     def _write_comments(self, row: int, marks: list[Mark]) -> None:
-        """In place of those that an earlier export wrote. The instructor's own text stays."""
-        column, cells = self.sheet.comments, self.table.rows[row]
-        entries = [entry for mark in marks for entry in mark.exercises]
-        if column is None or not entries:
+        """In place of those that an earlier export wrote, and after the instructor's own text."""
+        column = self.sheet.comments
+        if column is None or not any(mark.stored for mark in marks):
             return
-        ids = "|".join(re.escape(entry.exercise.id) for entry in entries)
-        before = "".join(cells[column : column + 1])
-        text = re.sub(rf"(?s)<p>({ids}): .*?</p>", "", before) + "".join(
-            f"<p>{entry.exercise.id}: {escape(entry.comment)}"
-            f"{' (on an earlier version of your answer)' * entry.comment_is_old}</p>"
-            for entry in entries
-            if entry.comment
-        )
-        if text != before:
+        comments = []
+        for entry in (entry for mark in marks for entry in mark.exercises if entry.comment):
+            version = " (on an earlier version of your answer)" if entry.comment_is_old else ""
+            comments.append(comment_html(f"{entry.exercise.id}{version}:", entry.comment))
+        before = "".join(self.table.rows[row][column : column + 1])
+        theirs = self.ledger.without_our_comments(self._id(row), before, comments)
+        if theirs.strip() and self.options.overwrite_comments:
+            self.cells_told.append(f"Removed: {self._who(row)} had the comment {theirs!r}.")
+            theirs = ""
+        elif theirs.strip():
+            self._tell("Left with the comment that the sheet has", row)
+        if (text := theirs + "".join(comments)) != before:
             self._put(row, column, text)
             self._tell("Comments written", row)
 
@@ -223,6 +249,8 @@ class _Filler:
         self.told[reason].append(self._who(row))
 
     def _who(self, row: int) -> str:
-        person = self.people[row]
-        student = next(filter(None, person.ids))
-        return f"{student} ({person.name})" if person.name else student
+        name = self.people[row].name
+        return f"{self._id(row)} ({name})" if name else self._id(row)
+
+    def _id(self, row: int) -> str:
+        return next(filter(None, self.people[row].ids))

@@ -37,6 +37,7 @@ def build_autograder(path: Path, lesson: course.Lesson, seed: int) -> int:
     values = {"NUMBER": lesson.number, "SEED": str(seed), "PYTHON": python}
     requirements = _requirements(lesson)
     path.parent.mkdir(parents=True, exist_ok=True)
+    path.touch(0o600)  # It holds the seed.
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
         for name in ("setup.sh", "run_autograder"):
             script = (_SCRIPTS / name).read_text(encoding="utf-8")
@@ -90,8 +91,9 @@ def _not_graded(cause: str) -> dict[str, Any]:
 
 def _grade(submission: Path, lesson: str, seed: int) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as scratch:
-        out, settings = Path(scratch), Settings(seed, jobs=1)
-        grade_class(submission, out, lambda _: settings, lessons=[lesson], seed=seed, layout="one")
+        # Gradescope gives each submission a container of its own, in which no sandbox starts.
+        out, settings = Path(scratch), Settings(seed, jobs=1, isolated=False)
+        grade_class(submission, out, lambda *_: settings, lessons=[lesson], seed=seed, layout="one")
         with open_folder(out) as folder, open_gradebook(out) as book:
             mark = next(current_marks(folder, book))
             outcome = book.detail(mark.student.student, lesson)[1] if mark.stored else None
@@ -113,9 +115,10 @@ def _results(mark: Mark, texts: dict[str, str]) -> dict[str, Any]:
         for entry in mark.exercises
         if not entry.exercise.manual
     ]
-    output = mark.note
+    # The other notes are about a class, of which this run knows nothing.
+    output = "; ".join([*mark.concerns, *mark.repairs])
     if mark.status != "graded":
-        cause = mark.note or f"the notebook of lesson {mark.lesson.number} wasn't found"
+        cause = output or f"the notebook of lesson {mark.lesson.number} wasn't found"
         output = (
             f"NOT FULLY GRADED: {cause}. Put that right and submit again, or tell your instructor."
         )

@@ -10,6 +10,7 @@ from grader.errors import UserError
 from grader.grading.intake.naming import words
 from grader.grading.intake.roster import ClassList, NoIds, class_list
 from grader.grading.intake.tables import heading, tidy
+from grader.grading.text import listed
 
 NUMBER = re.compile(r"-?\d*[.,]?\d+(E\+\d+)?")
 # What Canvas, Blackboard and Brightspace put after an assignment's title.
@@ -80,12 +81,26 @@ def _canvas(
         grade = _named(path, titles, column)
     else:
         grade = _only(path, titles, [i for i, title in titles.items() if _is_for(title, lessons)])
-    # Points Possible stands above the students, under another name in another language.
-    above = (
-        students.table.cell(row, grade) for row in range(students.header + 1, min(students.people))
-    )
-    maximum = next((value for value in above if re.match(r"\d", value)), "")
-    return Sheet("canvas", students, grade, _maximum(path, maximum))
+    return Sheet("canvas", students, grade, _maximum(path, _points_possible(path, students, grade)))
+
+
+def _points_possible(path: Path, students: ClassList, grade: int) -> str:
+    """A sorted sheet has that row anywhere, and in another language it has another name."""
+    table = students.table
+    rows = [
+        row
+        for row in range(len(table.rows))
+        if row != students.header and re.match(r"\d", table.cell(row, grade))
+        if not any(table.cell(row, column) for column in students.id_columns)
+    ]
+    named = [row for row in rows if heading(students.label(row)) == "pointspossible"]
+    rows = named or [row for row in rows if row not in students.summaries]
+    if len({table.cell(row, grade) for row in rows}) > 1:
+        raise UserError(
+            f"{path} has several rows that could be Points Possible: "
+            f"{listed(map(students.label, rows), '; ')}. Download the gradebook again."
+        )
+    return table.cell(rows[0], grade) if rows else ""
 
 
 def _is_for(title: str, lessons: Sequence[Lesson]) -> bool:

@@ -1,7 +1,6 @@
 """Builds the notebook that is graded: the lesson's own cells, with the student's work put in."""
 
 import hashlib
-import sys
 from collections import defaultdict
 from collections.abc import Iterator, Set
 from dataclasses import dataclass, replace
@@ -51,9 +50,18 @@ class Rebuilt:
         undone = set(answered) - self.attempted.keys()
         return undone if self.attempted.keys() - answered else undone & self.absent
 
+    def other_versions(self, exercise: str) -> list[str]:
+        """The answers to an exercise that the notebook holds beside the one that is graded."""
+        return [
+            cell.source
+            for cells in self.rivals
+            for cell in cells
+            if cell.role == "answer" and cell.exercise == exercise and cell not in self.cells
+        ]
+
     @property
     def shown(self) -> dict[str, str]:
-        """Each exercise's answer, and under "ID helpers" the student's cells that lead up to it."""
+        """Each exercise's answer; "ID helpers", the cells that lead up to it; and "ID others"."""
         shown, helpers = dict(self.written), []
         for cell in self.cells:
             if cell.role == "helper":
@@ -62,6 +70,9 @@ class Rebuilt:
                 shown[cell.exercise] = cell.source
             elif cell.role == "test" and helpers:
                 shown[f"{cell.exercise} helpers"], helpers = "\n\n".join(helpers), []
+        for exercise in {cell.exercise for cell in self.cells if cell.role == "answer"}:
+            if others := self.other_versions(exercise):
+                shown[f"{exercise} others"] = "\n\n".join(others)
         return shown
 
 
@@ -87,8 +98,6 @@ def rebuild(blueprint: Blueprint, saved: Cells) -> Rebuilt:
             attempted[starter.exercise] = digest(work)
             if any(starter.exercise in cell.passed for cell in saved):
                 doubts[starter.exercise] = "the answer fails here, but its saved verdict is Passed"
-        if _needs_newer_python(answers[starter.exercise]):
-            doubts[starter.exercise] = "its f-string may be valid from Python 3.12, but not here"
     notes = describe(blueprint, saved, found, answers)
     source = digest([cell.source.strip() for cell in saved if cell.source.strip()])
     absent = frozenset(key for key, answer in answers.items() if answer.chosen is None)
@@ -125,11 +134,6 @@ def _work_on(blueprint: Blueprint, starter: LessonCell, answer: Answer, found: S
     keys = [s.key for s in used if s.binds or s.changes or s.syntax_error]
     ours = {key for cell in (starter, *blueprint.with_role("install")) for key in cell.keys}
     return [] if set(keys) <= ours else keys
-
-
-def _needs_newer_python(answer: Answer) -> bool:
-    used = answer.chosen.piece.statements if answer.chosen else ()
-    return sys.version_info < (3, 12) and any("f-string" in s.syntax_error for s in used)
 
 
 def _assemble(blueprint: Blueprint, found: Survey, answers: dict[str, Answer]) -> tuple[Cell, ...]:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from grader.grading.intake.choice import Choice
 from grader.grading.intake.files import SAME_TIME
+from grader.grading.repair.rebuild import digest
 from grader.grading.results.record import History, Record
 from grader.grading.text import listed
 
@@ -17,23 +18,28 @@ def standing(earlier: Record, choice: Choice, allow_older: bool) -> Record | Non
     def kept(**reason: str) -> Record:
         return replace(earlier, history=replace(history, **reason))  # type: ignore[arg-type]
 
+    later_files = digest(work and work.source, choice.unread)
     # A result in review is settled by choosing among the files, whatever their age.
     if not (allow_older or (earlier.doubt and choice.clock == "file")) and _is_older(
         choice, history
     ):
         return kept(passed_over="an older attempt was passed over (see --allow-older)")
     if work is None or (choice.doubt and not work.attempted):
-        return kept(held=choice.doubt)
+        return kept(held=choice.doubt, other_files=later_files)
     if not work.attempted:
         return kept(passed_over="a notebook with no work in it was passed over")
     if (gaps := work.leaves_out(earlier.worked_on)) and not allow_older:
-        return kept(held=f"a later notebook leaves out {listed(sorted(gaps))}")
+        return kept(
+            held=f"a later notebook leaves out {listed(sorted(gaps))}", other_files=later_files
+        )
     return None
 
 
 def history_after(earlier: Record | None, choice: Choice, conditions: str) -> History:
     source = choice.work.source if choice.work else ""
-    history = History(source, choice.clock, choice.order, conditions=conditions)
+    history = History(
+        source, choice.clock, choice.order, conditions=conditions, other_files=choice.unread
+    )
     if earlier is None:
         return history
     before = earlier.history
@@ -47,6 +53,14 @@ def history_after(earlier: Record | None, choice: Choice, conditions: str) -> Hi
     if choice.clock == "file" or (choice.clock == before.clock and choice.order < before.order):
         return replace(history, clock=before.clock, order=before.order)
     return history
+
+
+def is_same_work(earlier: Record, record: Record) -> bool:
+    """Whether a hand-in only repeats an earlier one, and so can't be later than that was."""
+    if not (earlier.ran and record.ran):
+        return False
+    has_same_answers = earlier.answers == record.answers and record.score <= earlier.score
+    return has_same_answers or earlier.history.source == record.history.source
 
 
 def _is_older(choice: Choice, history: History) -> bool:

@@ -1,9 +1,10 @@
 """The results folder: its layout, its format version, and the lock that keeps runs apart."""
 
+import hashlib
+import itertools
 import json
 import os
-import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,8 @@ from filelock import FileLock, Timeout
 
 from grader import course
 from grader.errors import UserError
+from grader.grading.execution.seeds import new_class_seed
+from grader.grading.text import say
 
 FORMAT = 1
 COURSE_ID = "batch-clinic"
@@ -78,11 +81,36 @@ class Folder:
         """The seed that was asked for, else the one on record, else a new one."""
         if chosen is not None:
             return chosen
-        return int(self.facts["seed"]) if "seed" in self.facts else random_seed()
+        return int(self.facts["seed"]) if "seed" in self.facts else new_class_seed()
 
     def record(self, **facts: Any) -> None:
         self.facts |= facts
         write_text(self.path / "run.json", json.dumps(self.facts, indent=1) + "\n")
+
+    def require_finished(self) -> None:
+        if not self.facts.get("finished"):
+            raise UserError(f"The last run in {self.path} didn't finish. Run `grader grade` again.")
+
+    def graded_lessons(self, names: Sequence[str]) -> list[str]:
+        """The stems of the lessons that are named, or of all that have been graded here."""
+        self.require_finished()
+        stems, graded = {course.find_lesson(name).stem for name in names}, self.facts["lessons"]
+        if absent := sorted(stems.difference(graded)):
+            raise UserError(f"The runs in {self.path} didn't grade {', '.join(absent)}.")
+        return sorted(stems or graded)
+
+    def write_keeping_edits(self, path: Path, content: bytes, advice: str = "") -> None:
+        """Write a file that a person may have changed since we last did. Theirs is moved aside."""
+        written = self.facts.get("written", {})
+        name = str(path.resolve()).removeprefix(f"{self.path.resolve()}{os.sep}")
+        found = path.read_bytes() if path.exists() else b""
+        if found not in (b"", content) and _digest(found) != written.get(name):
+            names = (path.with_stem(f"{path.stem}-edited-{n}") for n in itertools.count(1))
+            aside = path.rename(next(name for name in names if not name.exists()))
+            how = "was edited by hand" if name in written else "may have been edited by hand"
+            say(f"{path} {how}, so it is kept as {aside.name}. {advice}".strip())
+        write_bytes(path, content)
+        self.record(written=written | {name: _digest(content)})
 
     def notebook(self, key: str, lesson: str) -> Path:
         return self.path / "autograded" / key / lesson / f"{lesson}.ipynb"
@@ -96,16 +124,32 @@ def open_folder(path: Path) -> Iterator[Folder]:
     """The system drops the lock when a process dies, so a killed run leaves none behind."""
     if path.exists() and not path.is_dir():
         raise UserError(f"{path} is a file. The results need a folder.")
-    path.mkdir(parents=True, exist_ok=True)
+    path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if not any(path.iterdir()):
+        path.chmod(0o700)
     lock = FileLock(path / ".lock")
     try:
         lock.acquire(timeout=0)
     except Timeout:
         raise UserError(f"Another run is using {path}. Wait for it, then try again.") from None
     try:
-        yield Folder(path)
+        with _private_unless_shared(path / "run.json"):
+            yield Folder(path)
     finally:
         lock.release()
+
+
+@contextmanager
+def _private_unless_shared(record: Path) -> Iterator[None]:
+    """New files are for their owner alone, until the owner lets others read run.json."""
+    is_shared = record.exists() and record.stat().st_mode & 0o044
+    usual = os.umask(0o077)
+    if is_shared:
+        os.umask(usual)
+    try:
+        yield
+    finally:
+        os.umask(usual)
 
 
 @contextmanager
@@ -120,13 +164,17 @@ def open_results(path: Path) -> Iterator[Folder]:
             yield folder
 
 
-def random_seed() -> int:
-    return secrets.randbelow(2**31)
-
-
 def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode("utf-8", "replace"))
+
+
+def write_bytes(path: Path, content: bytes) -> None:
     """Readers see the old file or the new one, never a part of either."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.part")
-    draft.write_bytes(text.encode("utf-8", "replace"))
+    draft.write_bytes(content)
     os.replace(draft, path)
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]

@@ -11,7 +11,7 @@ from typing import Any
 
 from grader import course
 from grader.display.style import wrap
-from grader.grading.blueprint import Blueprint
+from grader.grading.blueprint import Blueprint, LessonCell
 from grader.grading.execution.job import Outcome, Output
 from grader.grading.repair.rebuild import Rebuilt
 from grader.grading.results.folder import COURSE_ID, Folder, write_text
@@ -19,7 +19,7 @@ from grader.grading.results.record import Record
 from grader.grading.results.safe import clean_html, markdown_html
 from grader.grading.text import printable
 
-_UNREAD = "No notebook could be read. Mark this from the student's own file."
+UNREAD = "No notebook could be read. Mark this from the student's own file."
 _SOLUTION = re.compile(r"(?s)### BEGIN SOLUTION\n(.*?)\n### END SOLUTION")
 _CONFIG = f"""\
 # Start JupyterLab in this folder, then choose Nbgrader > Formgrader > Manual Grading.
@@ -52,10 +52,10 @@ def autograded_notebook(
         code = [(c.id, c.source) for c in work.cells if c.role != "demo" or c.id in outputs]
     else:
         code = [
-            (cell.id, cell.source if cell.role == "test" else f"# {cell.exercise}: {_UNREAD}")
+            (cell.id, cell.source if cell.role == "test" else f"# {cell.exercise}: {UNREAD}")
             for cell in blueprint.with_role("answer", "test")
         ]
-    for cell_id, source in _with_rivals(code, work):
+    for cell_id, source in _with_rivals(blueprint, code, work):
         ours = blueprint.by_id.get(cell_id)
         is_test = bool(ours and ours.role == "test")
         cells.append(
@@ -69,13 +69,18 @@ def autograded_notebook(
             }
         )
     for cell in blueprint.with_role("written"):
-        text = (work.written[cell.exercise] or "*No answer was written.*") if work else _UNREAD
-        guide = f"{blueprint.question(cell)}\n\n#### Model answer and marking scheme\n\n"
-        guide += _scheme(blueprint.lesson, cell.id)
+        text = (work.written[cell.exercise] or "*No answer was written.*") if work else UNREAD
+        guide = marking_guide(blueprint, cell)
         cells.append(_text_cell(f"{cell.id}-question", _block(markdown_html(guide)), {}))
         cells.append(_text_cell(cell.id, _block(markdown_html(text)), cell.metadata))
     notebook = {"cells": cells, "metadata": blueprint.metadata, "nbformat": 4, "nbformat_minor": 5}
     return json.dumps(notebook, ensure_ascii=False)
+
+
+def marking_guide(blueprint: Blueprint, written: LessonCell) -> str:
+    """The question behind a written answer, and how to mark it, as Markdown."""
+    scheme = _scheme(blueprint.lesson, written.id)
+    return f"{blueprint.question(written)}\n\n#### Model answer and marking scheme\n\n{scheme}"
 
 
 @cache
@@ -90,15 +95,17 @@ def _scheme(lesson: course.Lesson, cell_id: str) -> str:
     return f"They are in `{name.as_posix()}`. To see them here, grade from within a clone."
 
 
-def _with_rivals(code: list[tuple[str, str]], work: Rebuilt | None) -> Iterator[tuple[str, str]]:
+def _with_rivals(
+    blueprint: Blueprint, code: list[tuple[str, str]], work: Rebuilt | None
+) -> Iterator[tuple[str, str]]:
     """Each cell, and after an answer any other version of it, for the marker to compare."""
+    answers = {cell.id: cell.exercise for cell in blueprint.with_role("answer")}
+    heading = "# Another version in the same notebook, which was not graded:"
     for cell_id, source in code:
         yield cell_id, source
-        for number, cells in enumerate(work.rivals if work else ()):
-            for cell in cells:
-                if cell.id == cell_id and cell.role == "answer" and cell.source != source:
-                    heading = "# Another version in the same notebook, which was not graded:"
-                    yield f"{cell_id}-other-{number}", f"{heading}\n{cell.source}"
+        others = work.other_versions(answers[cell_id]) if work and cell_id in answers else []
+        for number, other in enumerate(others):
+            yield f"{cell_id}-other-{number}", f"{heading}\n{other}"
 
 
 def _block(html: str) -> str:

@@ -1,7 +1,7 @@
-"""nbgrader's gradebook, with two tables of our own beside its tables.
+"""nbgrader's gradebook, with tables of our own beside its tables.
 
 Rows are written in plain SQL, a hand-in to a transaction: nbgrader's own API commits each row.
-Manual scores, extra credit and comments belong to the formgrader, and are never changed here.
+Manual scores, extra credit and comments are a person's: only `write_manual` changes them.
 """
 
 import json
@@ -11,7 +11,7 @@ import sqlite3
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -21,7 +21,9 @@ from grader.grading.blueprint import Blueprint
 from grader.grading.execution.job import Outcome
 from grader.grading.repair.rebuild import digest
 from grader.grading.results.folder import COURSE_ID
+from grader.grading.results.outdated import carry_over
 from grader.grading.results.record import Record
+from grader.lesson import Exercise, Lesson
 
 _OUR_TABLES = """
 CREATE TABLE IF NOT EXISTS clinic_student (
@@ -32,9 +34,11 @@ CREATE TABLE IF NOT EXISTS clinic_result (
     student TEXT NOT NULL, lesson TEXT NOT NULL, notebook_id TEXT NOT NULL, run TEXT NOT NULL,
     late INTEGER NOT NULL, record TEXT NOT NULL, page TEXT NOT NULL DEFAULT '',
     detail BLOB NOT NULL, PRIMARY KEY (student, lesson));
+CREATE TABLE IF NOT EXISTS clinic_void (exercise TEXT PRIMARY KEY, reason TEXT NOT NULL);
 CREATE INDEX IF NOT EXISTS clinic_grades ON grade (notebook_id);
 CREATE INDEX IF NOT EXISTS clinic_comments ON comment (notebook_id);
 """
+_CELL = "notebook_id = :notebook AND cell_id IN (SELECT id FROM base_cell WHERE name = :cell)"
 _WINDOWS_DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
 
 
@@ -49,6 +53,11 @@ class Student:
     files: str = ""
     lessons: Sequence[str] = ()
     unplaced: str = ""
+
+    @property
+    def label(self) -> str:
+        has_a_name = self.name not in ("", self.student)
+        return f"{self.student} ({self.name})" if has_a_name else self.student
 
 
 @dataclass(frozen=True)
@@ -148,12 +157,48 @@ class Gradebook:
         marks, comments = self.manual(stored)
         return bool(comments) or any(mark.entered for mark in marks.values())
 
-    def save_record(self, student: str, lesson: str, record: Record) -> None:
-        """For a change that leaves the scores as they are."""
+    def write_manual(
+        self, stored: Stored, exercise: Exercise, manual: Manual, comment: str
+    ) -> None:
+        """As the formgrader does. The caller commits."""
+        values = asdict(manual) | {"notebook": stored.notebook_id, "comment": comment or None}
+        self.db.execute(
+            "UPDATE grade SET manual_score = :score, extra_credit = :extra_credit, "
+            f"needs_manual_grade = :outdated OR coalesce(:score, auto_score) IS NULL WHERE {_CELL}",
+            values | {"cell": exercise.graded_cell},
+        )
+        self.db.execute(
+            f"UPDATE comment SET manual_comment = :comment WHERE {_CELL}",
+            values | {"cell": exercise.answer_cell},
+        )
+
+    def void(self, lesson: Lesson) -> dict[str, str]:
+        """The reason, which may be "", for each exercise that counts for nobody."""
+        reasons = dict(self.db.execute("SELECT exercise, reason FROM clinic_void").fetchall())
+        return {e.id: reasons[e.id] for e in lesson.exercises if e.id in reasons}
+
+    def set_void(self, blueprint: Blueprint, exercise: Exercise, reason: str | None) -> None:
+        """With None, it counts again. The formgrader shows a void exercise as 0 out of 0."""
+        lesson = blueprint.lesson
         with self.db:
+            self.db.execute("DELETE FROM clinic_void WHERE exercise = ?", [exercise.id])
+            if reason is not None:
+                self.db.execute("INSERT INTO clinic_void VALUES (?, ?)", [exercise.id, reason])
+            self._cells.pop(lesson.stem, None)
+            self._register(blueprint)
+            for student in self.students:
+                if stored := self.stored(student, lesson.stem):
+                    self._write_scores(blueprint, stored.notebook_id, stored.record, stored)
+
+    def save_record(self, student: str, blueprint: Blueprint, record: Record) -> None:
+        """For a change that leaves the automatic scores as they are."""
+        earlier = self.stored(student, blueprint.lesson.stem)
+        assert earlier
+        with self.db:
+            record = self._write_scores(blueprint, earlier.notebook_id, record, earlier)
             self.db.execute(
                 "UPDATE clinic_result SET record = ? WHERE student = ? AND lesson = ?",
-                [json.dumps(asdict(record)), student, lesson],
+                [json.dumps(asdict(record)), student, blueprint.lesson.stem],
             )
 
     def remove_result(self, student: str, lesson: str) -> None:
@@ -193,18 +238,9 @@ class Gradebook:
         """Replace the automatic scores. A manual mark on work that has changed is flagged."""
         lesson = blueprint.lesson
         earlier = self.stored(student.student, lesson.stem)
-        old_work = {v.exercise: v.work for v in earlier.record.verdicts} if earlier else {}
         detail = zlib.compress(
             json.dumps([answers, [asdict(outcome)] if outcome else []]).encode(), 1
         )
-        if earlier:
-            comments = self.manual(earlier)[1]
-            old_comments = earlier.record.history.old_comments | {
-                exercise.id: comments[exercise.answer_cell]
-                for exercise, verdict in zip(lesson.exercises, record.verdicts, strict=True)
-                if exercise.answer_cell in comments and old_work.get(exercise.id) != verdict.work
-            }
-            record = replace(record, history=replace(record.history, old_comments=old_comments))
         with self.db:
             cells = self._register(blueprint)
             self._save_student(student)
@@ -220,27 +256,7 @@ class Gradebook:
                 "UPDATE submitted_notebook SET flagged = coalesce(flagged, 0) WHERE id = ?",
                 [notebook],
             )
-            for exercise, verdict in zip(lesson.exercises, record.verdicts, strict=True):
-                graded = cells[exercise.test_cell or exercise.answer_cell, "GradeCell"]
-                changed = old_work.get(exercise.id, verdict.work) != verdict.work
-                self.db.execute(
-                    """INSERT INTO grade (id, notebook_id, cell_id, auto_score, needs_manual_grade)
-                    VALUES (:id, :notebook, :cell, :score, :score IS NULL)
-                    ON CONFLICT (cell_id, notebook_id) DO UPDATE SET auto_score = :score,
-                    needs_manual_grade = CASE
-                        WHEN manual_score IS NULL AND :score IS NULL THEN 1
-                        WHEN manual_score IS NULL AND extra_credit IS NULL THEN 0
-                        ELSE needs_manual_grade OR :changed END""",
-                    {
-                        "id": uuid4().hex,
-                        "notebook": notebook,
-                        "cell": graded,
-                        "score": verdict.score,
-                        "changed": changed,
-                    },
-                )
-                solution = cells[exercise.answer_cell, "SolutionCell"]
-                self._row("comment", notebook_id=notebook, cell_id=solution)
+            record = self._write_scores(blueprint, notebook, record, earlier)
             self.db.execute(
                 "REPLACE INTO clinic_result VALUES (?, ?, ?, ?, ?, ?, '', ?)",
                 [
@@ -253,6 +269,40 @@ class Gradebook:
                     detail,
                 ],
             )
+
+    def _write_scores(
+        self, blueprint: Blueprint, notebook: str, record: Record, earlier: Stored | None
+    ) -> Record:
+        """Flags each manual mark on work that has changed. Returns the record to store."""
+        lesson, cells = blueprint.lesson, self._register(blueprint)
+        marks, comments = self.manual(earlier) if earlier else ({}, {})
+        manual = {e.id: marks.get(e.graded_cell, Manual()) for e in lesson.exercises}
+        outdated = {name: mark.outdated for name, mark in manual.items() if mark.entered}
+        if earlier:
+            said = {
+                e.id: comments[e.answer_cell] for e in lesson.exercises if e.answer_cell in comments
+            }
+            record, outdated = carry_over(earlier.record, record, outdated, said)
+        scores = {verdict.exercise: verdict.score for verdict in record.verdicts}
+        scores |= dict.fromkeys(self.void(lesson), 0)
+        for exercise in lesson.exercises:
+            score = scores.get(exercise.id)
+            is_unmarked = score is None and manual[exercise.id].score is None
+            self.db.execute(
+                """INSERT INTO grade (id, notebook_id, cell_id, auto_score, needs_manual_grade)
+                VALUES (:id, :notebook, :cell, :score, :waits) ON CONFLICT (cell_id, notebook_id)
+                DO UPDATE SET auto_score = :score, needs_manual_grade = :waits""",
+                {
+                    "id": uuid4().hex,
+                    "notebook": notebook,
+                    "cell": cells[exercise.graded_cell, "GradeCell"],
+                    "score": score,
+                    "waits": is_unmarked or outdated.get(exercise.id, False),
+                },
+            )
+            solution = cells[exercise.answer_cell, "SolutionCell"]
+            self._row("comment", notebook_id=notebook, cell_id=solution)
+        return record
 
     def _result(self, columns: str, student: str, lesson: str) -> Any:
         query = f"SELECT {columns} FROM clinic_result WHERE student = ? AND lesson = ?"
@@ -287,7 +337,7 @@ class Gradebook:
         notebook = self._row("notebook", name=lesson.stem, assignment_id=assignment)
         ids = {("", "assignment"): assignment, ("", "notebook"): notebook}
         for exercise in lesson.exercises:
-            graded = exercise.test_cell or exercise.answer_cell
+            graded = exercise.graded_cell
             for name, kind in ((exercise.answer_cell, "SolutionCell"), (graded, "GradeCell")):
                 ids[name, kind] = self._row("base_cell", name=name, notebook_id=notebook, type=kind)
             self.db.execute(
@@ -298,7 +348,7 @@ class Gradebook:
                 "REPLACE INTO grade_cells (id, max_score, cell_type) VALUES (?, ?, ?)",
                 [
                     ids[graded, "GradeCell"],
-                    exercise.points,
+                    0 if exercise.id in self.void(lesson) else exercise.points,
                     "markdown" if exercise.manual else "code",
                 ],
             )

@@ -8,6 +8,7 @@ from grader.course import Exercise, Lesson
 from grader.grading.intake.naming import is_nameless
 from grader.grading.results.gradebook import Gradebook, Manual, Stored, Student
 from grader.grading.results.record import Record, Verdict
+from grader.grading.text import counted, listed
 
 NOT_ENROLLED = "not on the roster"
 NAMELESS = "nothing in its name says whose this is"
@@ -21,11 +22,26 @@ class ExerciseMark:
     manual: Manual
     comment: str
     comment_is_old: bool = False
+    # If it counts for nobody: the reason, which may be "".
+    void: str | None = None
+
+    @property
+    def points(self) -> int:
+        return self.exercise.points if self.void is None else 0
 
     @property
     def score(self) -> float | None:
         score = self.verdict.score if self.manual.score is None else self.manual.score
+        if self.void is not None:
+            score = 0
         return None if score is None else score + (self.manual.extra_credit or 0)
+
+    @property
+    def status(self) -> str:
+        """The check's, unless the exercise is void or its manual mark must be looked at again."""
+        if self.void is not None:
+            return "void"
+        return "review" if self.outdated else self.verdict.status
 
     @property
     def outcome(self) -> str:
@@ -37,16 +53,16 @@ class ExerciseMark:
     @property
     def outdated(self) -> bool:
         """Whether a person's mark was given for work that has since been replaced."""
-        return self.manual.entered and self.manual.outdated and self.score is not None
+        counts = self.void is None and self.score is not None
+        return counts and self.manual.entered and self.manual.outdated
 
     @property
     def needs_review(self) -> bool:
-        unsettled = self.score is None or self.outdated
-        return self.verdict.status == "review" and unsettled and self.exercise.points > 0
+        return self.outdated or (self.status == "review" and self.score is None and self.points > 0)
 
     @property
     def unmarked(self) -> bool:
-        return self.verdict.status == "written" and self.score is None
+        return self.status == "written" and self.score is None
 
 
 @dataclass(frozen=True)
@@ -58,6 +74,10 @@ class Mark:
     stored: Stored | None
     exercises: tuple[ExerciseMark, ...]
     remarks: tuple[str, ...]
+    # What a student who is missing handed in when this lesson was assigned.
+    instead: tuple[str, ...]
+    # The lesson's, without those of its void exercises.
+    points: int
 
     @property
     def status(self) -> str:
@@ -71,7 +91,7 @@ class Mark:
 
     @property
     def automatic_score(self) -> float | None:
-        scores = [mark.verdict.score or 0 for mark in self.exercises]
+        scores = [mark.verdict.score or 0 for mark in self.exercises if mark.void is None]
         return sum(scores) if self.status == "graded" else None
 
     @property
@@ -81,7 +101,12 @@ class Mark:
     @property
     def max_score(self) -> int:
         """A written answer counts, on both sides of the fraction, once it has been marked."""
-        return sum(exercise.points for exercise in self.lesson.exercises) - self.unmarked_points
+        return self.points - self.unmarked_points
+
+    @property
+    def standing(self) -> str:
+        """The score, or why there is none."""
+        return self.status if self.score is None else f"{number(self.score)} of {self.max_score}"
 
     @property
     def late(self) -> bool:
@@ -99,16 +124,17 @@ class Mark:
                 found.append(
                     f"{record.history.held}; an earlier attempt, which scored {score}, is kept"
                 )
+        outdated = []
         for mark in self.exercises:
             name = mark.exercise.id
             if mark.needs_review and mark.verdict.doubt:
                 found.append(f"{name}: {mark.verdict.doubt}")
             if mark.outdated:
-                found.append(f"{name}: the work has changed since its manual mark was given")
+                outdated.append(name)
             if mark.unmarked:
-                found.append(
-                    f"{name}: {mark.exercise.points} points are still to be marked by hand"
-                )
+                found.append(f"{name}: {counted(mark.points, 'point')} still to be marked by hand")
+        if outdated:
+            found.append(f"{', '.join(outdated)}: the work has changed since it was marked by hand")
         return [text for text in found if text]
 
     @property
@@ -120,7 +146,9 @@ class Mark:
         found += [
             f"{mark.exercise.id}: stopped at the limit; if it may be right, raise {flag}"
             for mark in self.exercises
-            if (flag := _LIMITS.get(mark.verdict.mistake)) and mark.manual.score is None
+            if (flag := _LIMITS.get(mark.verdict.mistake))
+            and mark.manual.score is None
+            and mark.points
         ]
         return found if self.stored else ["nothing was handed in for this lesson", *self.remarks]
 
@@ -136,7 +164,7 @@ class Mark:
 def read_marks(book: Gradebook, lessons: Sequence[Lesson], facts: dict[str, Any]) -> Iterator[Mark]:
     """`facts` are those of run.json: who is on the roster, and who was in the last run."""
     present, enrolled = set(facts["handed_in"]), set(facts["roster"])
-    graded = {lesson.stem for lesson in lessons}
+    void = {lesson.stem: book.void(lesson) for lesson in lessons}
     for key in sorted(book.handed_in() | present | enrolled):
         student, here = book.student(key), key in present
         for lesson in lessons:
@@ -144,17 +172,19 @@ def read_marks(book: Gradebook, lessons: Sequence[Lesson], facts: dict[str, Any]
             remarks = [NOT_ENROLLED] if enrolled and key not in enrolled else []
             if is_nameless(key) and not (student.name or key in enrolled):
                 remarks.append(NAMELESS)
-            exercises = _exercises(book, lesson, stored) if stored else ()
+            exercises = _exercises(book, lesson, stored, void[lesson.stem]) if stored else ()
             if stored and not (here and (lesson.stem in student.lessons or student.unplaced)):
                 was_a_guess = not (stored.record.ran or stored.record.history.clock)
-                if here and was_a_guess and all(entry.score is None for entry in exercises):
+                if here and was_a_guess and not any(entry.manual.entered for entry in exercises):
                     stored, exercises = None, ()  # An unreadable file has been withdrawn.
                 else:
                     remarks.append("not among the latest hand-ins, so the earlier result stands")
             remarks += _about_attempts(stored.record, facts.get("conditions", "")) if stored else []
-            if not stored and (others := sorted(set(student.lessons) - graded)):
-                remarks.append(f"handed in {', '.join(others)} instead")
-            yield Mark(student, lesson, stored, exercises, tuple(remarks))
+            instead = () if stored else facts.get("instead", {}).get(lesson.stem, {}).get(key, ())
+            if instead:
+                remarks.append(f"handed in {listed(instead)}, but not this lesson")
+            points = sum(e.points for e in lesson.exercises if e.id not in void[lesson.stem])
+            yield Mark(student, lesson, stored, exercises, tuple(remarks), tuple(instead), points)
 
 
 def _about_attempts(record: Record, conditions: str) -> Iterator[str]:
@@ -164,10 +194,12 @@ def _about_attempts(record: Record, conditions: str) -> Iterator[str]:
     if (history.replaced_score or 0) > record.score:
         yield f"replaced a result of {number(history.replaced_score)}"
     if record.ran and history.conditions != conditions:
-        yield "marked under an earlier seed, limit or version of the course"
+        yield "marked under an earlier seed, limit, library or version of the course"
 
 
-def _exercises(book: Gradebook, lesson: Lesson, stored: Stored) -> tuple[ExerciseMark, ...]:
+def _exercises(
+    book: Gradebook, lesson: Lesson, stored: Stored, void: dict[str, str]
+) -> tuple[ExerciseMark, ...]:
     manual, comments = book.manual(stored)
     history = stored.record.history
     verdicts = {verdict.exercise: verdict for verdict in stored.record.verdicts}
@@ -182,9 +214,10 @@ def _exercises(book: Gradebook, lesson: Lesson, stored: Stored) -> tuple[Exercis
             ExerciseMark(
                 exercise,
                 replace(verdict, status="review", score=None) if history.held else verdict,
-                manual.get(exercise.test_cell or exercise.answer_cell, Manual()),
+                manual.get(exercise.graded_cell, Manual()),
                 comment,
                 comment_is_old=history.old_comments.get(exercise.id) == comment,
+                void=void.get(exercise.id),
             )
         )
     return tuple(found)

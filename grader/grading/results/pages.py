@@ -16,7 +16,7 @@ from grader.display.style import CSS, prose
 from grader.grading.execution.job import Outcome
 from grader.grading.results.marks import Mark, number
 from grader.grading.results.safe import MAX_SHOWN, clean_html, markdown_html
-from grader.grading.text import printable
+from grader.grading.text import counted, printable
 
 MISTAKES_SHOWN = 10
 
@@ -26,6 +26,7 @@ class LessonSummary:
     """What the class page says about one lesson, gathered one mark at a time."""
 
     lesson: Lesson
+    void: dict[str, str] = field(default_factory=dict)
     statuses: Counter[str] = field(default_factory=Counter)
     totals: list[float] = field(default_factory=list)
     checked_totals: list[float] = field(default_factory=list)
@@ -68,7 +69,11 @@ class LessonSummary:
 
     @property
     def points(self) -> int:
-        return sum(e.points for e in self.lesson.exercises if not (e.manual and self.awaits_marks))
+        return sum(e.points for e in self.counting if not (e.manual and self.awaits_marks))
+
+    @property
+    def counting(self) -> list[Exercise]:
+        return [exercise for exercise in self.lesson.exercises if exercise.id not in self.void]
 
     @property
     def averages(self) -> tuple[float, float]:
@@ -82,7 +87,7 @@ class LessonSummary:
 
     @property
     def hardest_first(self) -> list[Exercise]:
-        checked = [e for e in self.lesson.exercises if e.points and not e.manual]
+        checked = [e for e in self.counting if e.points and not e.manual]
         return sorted(checked, key=lambda exercise: self.outcomes[exercise.id]["passed"])
 
     @property
@@ -97,6 +102,7 @@ def feedback_page(mark: Mark, answers: dict[str, str], outcome: Outcome | None) 
         mark=mark,
         answers=answers,
         pictures={result.exercise: Markup(clean_html(result.html)) for result in results},
+        passed={result.exercise for result in results if result.status == "passed"},
     )
 
 
@@ -119,6 +125,7 @@ def _templates() -> Environment:
         auto_reload=False,
     )
     templates.filters["clipped"] = lambda text: text[:MAX_SHOWN]
+    templates.filters["counted"] = counted
     templates.filters["number"] = number
     templates.filters["prose"] = lambda text: Markup(prose(printable(text)))
     templates.filters["markdown"] = lambda text: Markup(markdown_html(text))

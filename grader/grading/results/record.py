@@ -33,11 +33,15 @@ class History:
     replaced: list[str] = field(default_factory=list)
     # What the last of those scored.
     replaced_score: float | None = None
-    # A digest of the code, seed, device and limits that marked it.
+    # A digest of the code, libraries, seed, device and limits that marked it.
     conditions: str = ""
     # A file that came afterwards and didn't count; and one that might, so that a person must look.
     passed_over: str = ""
     held: str = ""
+    # A digest of the files that a person must open: those that are held, or can't be read.
+    other_files: str = ""
+    # For each exercise whose answer has changed under a manual mark, the one that was marked.
+    marked_for: dict[str, str] = field(default_factory=dict)
     # Each comment that was there when its exercise's answer last changed.
     old_comments: dict[str, str] = field(default_factory=dict)
 
@@ -66,6 +70,11 @@ class Record:
     @property
     def score(self) -> float:
         return sum(verdict.score or 0 for verdict in self.verdicts)
+
+    @property
+    def answers(self) -> dict[str, str]:
+        """A digest of each exercise's answer."""
+        return {verdict.exercise: verdict.work for verdict in self.verdicts}
 
     @property
     def worked_on(self) -> set[str]:

@@ -45,6 +45,7 @@ def remove(results: Path, students: Sequence[str], lessons: Sequence[str], force
             for kind in ("feedback", "autograded"):
                 shutil.rmtree(results / kind / book.student(student).key, ignore_errors=True)
             register.names.pop(student, None)
+            register.reply_to.pop(student, None)
             book.remove_student(student)
         facts = folder.facts
         folder.record(

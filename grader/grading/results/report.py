@@ -12,6 +12,7 @@ from grader.grading.results.gradebook import Gradebook
 from grader.grading.results.marks import Mark, number, read_marks
 from grader.grading.results.pages import LessonSummary, class_page, feedback_page
 from grader.grading.results.safe import csv_text
+from grader.grading.text import well_formed
 
 _GRADES = "student lesson status score max_score note name late automatic_score unmarked_points"
 _EXERCISES = (
@@ -37,7 +38,9 @@ def write_reports(folder: Folder, book: Gradebook) -> Counter[str]:
         student, stem = mark.student, mark.lesson.stem
         grades.append(csv_text([_grade_row(mark)]))
         exercises.append(csv_text(_exercise_rows(mark)))
-        summaries.setdefault(stem, LessonSummary(mark.lesson)).add(mark)
+        if stem not in summaries:
+            summaries[stem] = LessonSummary(mark.lesson, book.void(mark.lesson))
+        summaries[stem].add(mark)
         counts[mark.status] += 1
         counts["to mark"] += mark.status == "graded" and bool(mark.concerns)
         counts["passed over"] += bool(mark.stored and mark.stored.record.history.passed_over)
@@ -53,8 +56,9 @@ def write_reports(folder: Folder, book: Gradebook) -> Counter[str]:
     book.save_pages(pages)
     write_course(folder, [blueprints()[stem] for stem in summaries])
     write_text(folder.path / "class.html", class_page(list(summaries.values()), folder.facts))
-    write_text(folder.path / "exercises.csv", "".join(exercises))
-    write_text(folder.path / "grades.csv", "".join(grades))
+    advice = "Marks count only once they are entered: see `grader mark --help`."
+    for name, rows in {"exercises.csv": exercises, "grades.csv": grades}.items():
+        folder.write_keeping_edits(folder.path / name, well_formed("".join(rows)).encode(), advice)
     return counts
 
 
@@ -70,8 +74,8 @@ def _exercise_rows(mark: Mark) -> Iterator[list[object]]:
     for entry in mark.exercises:
         verdict, manual = entry.verdict, entry.manual
         yield [
-            *(mark.student.student, mark.lesson.stem, verdict.exercise, verdict.status),
-            *(number(entry.score), entry.exercise.points, number(verdict.score)),
+            *(mark.student.student, mark.lesson.stem, verdict.exercise, entry.status),
+            *(number(entry.score), entry.points, number(verdict.score)),
             *(
                 number(manual.score),
                 number(manual.extra_credit),

@@ -1,0 +1,44 @@
+"""Finds the student, the lesson and the exercise that an instructor has named."""
+
+from collections.abc import Iterable, Sequence
+
+from grader.errors import UserError
+from grader.grading.intake.people import Person, owners
+from grader.grading.results.marks import ExerciseMark, Mark
+from grader.grading.text import listed
+from grader.lesson import Exercise, Lesson
+
+
+class Lookup:
+    def __init__(self, marks: Sequence[Mark], names: Iterable[str]) -> None:
+        """`names` are all the students who will be asked for, by id or by name."""
+        self._marks = {(mark.student.student, mark.lesson.stem): mark for mark in marks}
+        self._lessons = list({mark.lesson.stem: mark.lesson for mark in marks}.values())
+        people = list(dict.fromkeys(Person((m.student.student,), m.student.name) for m in marks))
+        found = owners(people, dict.fromkeys(names, ""))
+        self._ids = {name: people[rows[0]].ids[0] for name, rows in found.items()}
+
+    def student(self, name: str) -> str:
+        if name not in self._ids:
+            raise UserError(f"No one student is {name!r}. Give an id from grades.csv.")
+        return self._ids[name]
+
+    def part(self, name: str) -> tuple[Lesson, Exercise | None]:
+        """A lesson, or one of its exercises. A spreadsheet turns 01.4 into 1.4 or 1,4."""
+        lesson_name, dot, index = name.replace(",", ".").partition(".")
+        for lesson in self._lessons:
+            if lesson_name == lesson.stem or lesson_name.zfill(2) == lesson.number:
+                exercises = {exercise.id: exercise for exercise in lesson.exercises}
+                exercise = exercises.get(f"{lesson.number}.{index}")
+                if dot and not exercise:
+                    raise UserError(f"{name!r} is none of {', '.join(exercises)}.")
+                return lesson, exercise
+        graded = listed((lesson.number for lesson in self._lessons), most=20)
+        raise UserError(f"{name!r} is no exercise of the lessons graded here: {graded}.")
+
+    def result(self, student: str, part: str) -> tuple[Mark, ExerciseMark | None]:
+        lesson, exercise = self.part(part)
+        mark = self._marks[self.student(student), lesson.stem]
+        if mark.stored is None:
+            raise UserError(f"{mark.student.label} has handed in nothing for {lesson.stem}.")
+        return mark, next((found for found in mark.exercises if found.exercise == exercise), None)
