@@ -1,9 +1,11 @@
 """A round trip through stock nbgrader, from `grader nbgrader-course` to the exported marks."""
 
 import csv
+import re
 import sys
 
 import pytest
+from nbformat.v4 import new_code_cell
 
 from grader import course
 from grader.authoring.answers import BEGIN_SOLUTION
@@ -24,7 +26,9 @@ def make_loader(*arguments):
 
 
 def nbgrader(folder, *arguments):
-    return run(sys.executable, "-m", "nbgrader", *arguments, cwd=folder)
+    return run(
+        sys.executable, "-m", "nbgrader", *arguments, cwd=folder, env={"MY_ROOM": "swordfish"}
+    )
 
 
 def released(folder, lesson):
@@ -51,6 +55,7 @@ def marks(folder):
     hand_in("untouched", FIRST, released(folder, FIRST))
     mixed = solve(released(folder, FIRST), only=["01.2", "01.6"])
     next(cell for cell in mixed["cells"] if cell["id"] == "ex-01-2-answer")["source"] += NOISY
+    mixed["cells"].append(new_code_cell("%env"))
     hand_in("mixed", FIRST, mixed)
     nbgrader(folder, "autograde", "*")
     nbgrader(folder, "export")
@@ -84,6 +89,13 @@ def test_feedback_holds_the_checks_words(folder, marks):
     nbgrader(folder, "generate_feedback", FIRST.stem, "--student", "mixed")
     page = (folder / "feedback/mixed" / FIRST.stem / f"{FIRST.stem}.html").read_text("utf-8")
     assert "Passed" in page and "Not tried yet" in page
+
+
+def test_the_kernel_has_neither_the_classs_seed_nor_the_instructors_variables(folder, marks):
+    seed = re.search(r"seed=(\d+)", (folder / "nbgrader_config.py").read_text("utf-8"))[1]
+    shown = (folder / "autograded/mixed" / FIRST.stem / FIRST.path.name).read_text("utf-8")
+    assert re.search(r"'BATCH_CLINIC_SEED': '\d+'", shown)
+    assert seed not in shown and "swordfish" not in shown
 
 
 def test_validate_tells_solved_from_untouched(folder, marks):

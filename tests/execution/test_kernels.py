@@ -179,17 +179,17 @@ def verdicts(outcome):
 
 def test_one_job_without_a_sandbox_gives_the_same_verdicts(outcomes):
     names = [name for name in CASES if name not in ("endless loop", "several hangs")]
-    settings = dataclasses.replace(SETTINGS, jobs=1, isolation="off")
+    settings = dataclasses.replace(SETTINGS, jobs=1, isolated=False)
     again = run({name: CASES[name][0] for name in reversed(names)}, settings)
     assert {n: verdicts(again[n]) for n in names} == {n: verdicts(outcomes[n]) for n in names}
     assert not any(outcome.isolated for outcome in again.values())
 
 
 @pytest.mark.parametrize(
-    ("isolation", "name"), [("off", "helper defines, then crashes"), ("auto", "writes grader.py")]
+    ("isolated", "name"), [(False, "helper defines, then crashes"), (True, "writes grader.py")]
 )
-def test_cold_kernels_give_the_same_results(outcomes, isolation, name):
-    settings = dataclasses.replace(SETTINGS, warm=False, isolation=isolation)
+def test_cold_kernels_give_the_same_results(outcomes, isolated, name):
+    settings = dataclasses.replace(SETTINGS, warm=False, isolated=isolated)
     cold = run({name: CASES[name][0]}, settings)[name]
     assert verdicts(cold) == verdicts(outcomes[name])
     assert cold.notes == outcomes[name].notes

@@ -1,7 +1,6 @@
 """A rerun loses nothing."""
 
 import json
-import zipfile
 from pathlib import Path
 
 import pytest
@@ -174,21 +173,34 @@ def test_a_comment_on_an_earlier_answer_says_so(hand_in, tmp_path):
     assert "for an earlier version" not in feedback(out, "ann")
 
 
-def test_a_folder_made_by_the_first_release_opens_whole(command, tmp_path):
-    with zipfile.ZipFile(Path(__file__).with_name("format_1.zip")) as archive:
-        archive.extractall(tmp_path)
-    out = tmp_path / "results"
+@pytest.mark.parametrize("together", [False, True])
+@pytest.mark.parametrize(
+    ("later", "late"), [(ONE, ""), (ONE + b"\n", ""), (RIGHT, "yes")], ids=range(3)
+)
+def test_the_same_work_again_is_not_late(hand_in, together, later, late):
+    on_time = {"a_11_501_a.ipynb": ONE}
+    if not together:
+        hand_in(on_time)
+    for _ in range(2):
+        assert (
+            hand_in((on_time if together else {}) | {"a_LATE_11_502_a.ipynb": later})["late"]
+            == late
+        )
 
-    def marks():
-        tables = read_csv(out / "grades.csv"), read_csv(out / "exercises.csv")
-        return [[row | {"note": "", "mistake": ""} for row in table] for table in tables]
 
-    before = marks()
-    sheet = write(tmp_path, {"s.csv": b"Username,HW\nann,\nbo,\ncy,\ndi,\n"}) / "s.csv"
-    command("export", out, sheet, "--lesson", "01", "--column", "HW")
-    assert [row["HW"] for row in read_csv(out / "upload-grades.csv")] == ["12", "11.5", "5", ""]
-    assert marks() == before
-    assert "Notebooks run: 3." in command("grade", tmp_path / "handins", "--out", out)
-    assert marks() == before
-    assert "changed" not in (out / "grades.csv").read_text(encoding="utf-8")
-    assert "Name the stage." in feedback(out, "ann", NINE)
+def test_a_late_file_that_is_not_the_work_makes_nothing_late(hand_in):
+    assert hand_in({"a_11_501_a.ipynb": ONE, "a_LATE_11_502_data.csv": b"a"})["late"] == ""
+
+
+@pytest.mark.parametrize("flags", [[], ["--lesson", "09"]])
+def test_the_wrong_lesson_is_noted_in_a_folder_that_has_both(command, tmp_path, flags):
+    out, nine = tmp_path / "out", Work([1], NINE).bytes()
+    command("grade", write(tmp_path / "a", {"ann.ipynb": ONE, "cy.ipynb": ONE}), "--out", out)
+    command(
+        "grade", write(tmp_path / "b", {"ann.ipynb": ONE, "bo.ipynb": nine}), "--out", out, *flags
+    )
+    command("grade", write(tmp_path / "c", {"bo.ipynb": nine}), "--out", out)
+    notes = {
+        r["student"]: r["note"] for r in read_csv(out / "grades.csv") if r["lesson"] == NINE.stem
+    }
+    assert (notes["ann"], notes["cy"]) == (f"handed in {NAME[:-6]}, but not this lesson", "")

@@ -44,14 +44,44 @@ def rows(text):
     [
         (("", "", ""), ("12", "12", "0"), "counted as 0: 13 (Cy)"),
         (("EX", "N/A", "EX"), ("EX", "N/A", "EX"), "Left as EX: 11 (Ann); 13 (Cy)"),
-        (("9.5", "12.00", "4"), ("12", "12.00", "4"), "11 (Ann) had 9.5, and now has 12."),
+        (("10.8", "12.00", "4"), ("10.8", "12.00", "4"), "Left: 11 (Ann) has 10.8"),
     ],
 )
 def test_only_the_listed_cells_change(export, before, after, told):
     printed, found = export(CANVAS.format(*before), "--missing-as-zero")
     assert found == rows(CANVAS.format(*after))
     assert told in printed
-    assert printed.count("Replaced") == ("had" in told)
+    assert "Replaced" not in printed
+
+
+def test_a_grade_is_replaced_only_if_the_last_export_wrote_it_or_on_request(
+    export, command, tmp_path
+):
+    def grades_after(ann, bo, *flags):
+        printed, found = export(CANVAS.format(ann, bo, ""), *flags)
+        return found[2][3], found[3][3], printed.count("Replaced")
+
+    assert grades_after("", "") == ("12", "12", 0)
+    for student in ("11", "12"):
+        command("mark", tmp_path / "out", student, "01.1", "--extra-credit", "1")
+    for _ in range(2):
+        assert grades_after("12.00", "10.8") == ("13", "10.8", 1)
+    # Ann's 13 was uploaded, and then put back to 12 by hand.
+    assert grades_after("12", "10.8") == ("12", "10.8", 0)
+    assert grades_after("12", "10.8", "--overwrite-grades") == ("13", "13", 2)
+
+
+@pytest.mark.parametrize(
+    "rows_in_order",
+    [
+        ["Ann,11,", "Bo,12,", "Points Possible,,100"],
+        ["Ann,11,", "    Points Possible,,100.00", "Bo,12,", "Average,,7.5"],
+        ['"Student, Test",99,5', "Ann,11,", "Bo,12,", "Mögliche Punkte,,100"],
+    ],
+)
+def test_points_possible_is_found_in_a_sorted_sheet(export, rows_in_order):
+    _, found = export("\n".join(["Student,ID,Lesson 1 (71)", *rows_in_order]))
+    assert [row[2] for row in found if row[1] in ("11", "12")] == ["100", "100"]
 
 
 @pytest.mark.parametrize("title", ["Midterm", "Lesson 1 quiz", "Lesson 10", "Quiz 1", "Lesson 1.2"])
@@ -116,12 +146,26 @@ def test_a_participant_of_another_name_gets_nothing(export):
     assert "Nobody in" in export(sheet, status=2, handins=handins)[0]
 
 
-def test_moodle_gets_only_the_corrected_comment(export, tmp_path):
-    sheet = "Identifier,Grade,Maximum Grade,Feedback comments\nParticipant 11,,12.00,{}\n"
+@pytest.mark.parametrize(
+    ("downloaded", "kept"),
+    [
+        ("<p>Mine</p><p>01.2: <em>Rihgt</em> &lt;</p>", "<p>Mine</p>"),
+        ("Mine   01.2: Rihgt <   ", "Mine"),
+        ("01.2: Rihgt <", ""),
+        ("01.2: Rihgt <, and see me   ", "01.2: Rihgt <, and see me   "),
+        ("<p>01.4: see me about this</p>", "<p>01.4: see me about this</p>"),
+    ],
+)
+def test_moodle_loses_only_the_comments_that_an_export_wrote(export, tmp_path, downloaded, kept):
+    sheet = 'Identifier,Grade,Maximum Grade,Feedback comments\nParticipant 11,,12.00,"{}"\n'
     export(sheet.format(""))
-    mark_by_hand(tmp_path / "out", "11", 2, comment="Right")
-    _, found = export(sheet.format("<p>Mine</p><p>01.2: Rihgt</p>"))
-    assert found[1][-1] == "<p>Mine</p><p>01.2: Right</p>"
+    mark_by_hand(tmp_path / "out", "11", 2, comment="*Rihgt* <")
+    export(sheet.format(""))
+    mark_by_hand(tmp_path / "out", "11", 2, comment="See [`pad`](https://example.org/pad)")
+    ours = "<p>01.2: See <code>pad</code> (https://example.org/pad)</p>"
+    printed, found = export(sheet.format(downloaded))
+    assert (found[1][-1], "Left with the comment" in printed) == (kept + ours, bool(kept))
+    assert export(sheet.format(downloaded), "--overwrite-comments")[1][1][-1] == ours
 
 
 def test_an_upload_replaces_neither_another_nor_the_results(command, tmp_path):

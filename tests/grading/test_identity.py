@@ -80,14 +80,74 @@ def test_the_layout_comes_from_all_the_names(tmp_path, names, expected, packed):
         (["cs_45_701_ann.ipynb", "cs_45_702_bo.ipynb"], "files", ["cs_45_701_ann", "cs_45_702_bo"]),
         (["ann/ragged/a.ipynb", "ann/padded/a.ipynb"], "one", ["ann"]),
         (["draft.ipynb", "final.ipynb"], "files", ["draft", "final"]),
-        (["ann_11_501_a.ipynb", "bo_12_502_a.ipynb", "hw.ipynb"], "canvas", ["11", "12", "hw"]),
-        (["a_11_501_a.ipynb", "b_12_502_a.ipynb", "c_12_503_a.ipynb"], "canvas", ["11", "12"]),
     ],
 )
 def test_two_readings_are_asked_about(tmp_path, names, layout, expected):
     with pytest.raises(UserError, match="--layout"):
         students(tmp_path, names)
     assert students(tmp_path, names, layout=layout) == expected
+
+
+@pytest.mark.parametrize(
+    ("names", "layout", "expected"),
+    [
+        (["ann_11_501_a.ipynb", "bo_12_502_a.ipynb", "hw.ipynb"], "canvas", ["11", "12", "hw"]),
+        (["a_11_501_a.ipynb", "b_12_502_a.ipynb", "c_12_503_a.ipynb"], "canvas", ["11", "12"]),
+        ([f"{name}_7_assignsubmission_file/a.ipynb" for name in ("Ann", "Bo")], "moodle", ["7"]),
+    ],
+)
+def test_a_layout_overrules_no_doubt_about_a_person(tmp_path, names, layout, expected):
+    with pytest.raises(UserError):
+        students(tmp_path, names)
+    with pytest.raises(UserError, match="--trust-ids"):
+        students(tmp_path, names, layout=layout)
+    assert students(tmp_path, names, layout=layout, trust_ids=True) == expected
+
+
+@pytest.mark.parametrize("known", [(), {"11002"}, {"11001", "11002"}])
+@pytest.mark.parametrize(
+    "downloaded",
+    [
+        "kimbo_LATE_11002_40001_a.ipynb",
+        "kimbo_11002_40001_a.ipynb",
+        "LATE_anon_aB3_40001_a.ipynb",
+        "Bo Kim_11002_assignsubmission_file_a.ipynb",
+        "HW_11002_attempt_2026-09-01-10-00-00_a.ipynb",
+        "11002-55 - Bo Kim - Oct 1, 2026 1005 AM - a.ipynb",
+    ],
+)
+@pytest.mark.parametrize(
+    "form",
+    [
+        "{1}_{0}_50003_{2}",
+        "{1}_{0}_assignsubmission_file_{2}",
+        f"HW_{{0}}_{WHEN}_{{2}}",
+        "{0}-55 - {1} - Oct 2, 2026 1005 AM - {2}",
+    ],
+)
+def test_a_download_that_is_uploaded_again_is_the_uploaders(tmp_path, form, downloaded, known):
+    files = {
+        form.format(11001, "leeann", downloaded): b"",
+        form.format(11003, "roycy", "a.ipynb"): b"",
+    }
+    with ExitStack() as stack:
+        handins = find_handins(write(tmp_path, files), stack, known_ids=known)
+    assert [(h.student, h.late) for h in handins] == [("11001", False), ("11003", False)]
+
+
+@pytest.mark.parametrize("packed", [False, True])
+@pytest.mark.parametrize("stem", [LESSON.stem, "Ragged"])
+@pytest.mark.parametrize("copy", ["Copy of {}", "{}(2)"])
+def test_a_shared_folder_of_copies_is_not_one_student(command, tmp_path, packed, stem, copy):
+    names = [stem, f"{stem}(1)", copy.format(stem)]
+    files = {f"{name}.ipynb": Work([n]).bytes() for n, name in enumerate(names, 1)}
+    source = write(tmp_path / "Tuesday", files)
+    if packed:
+        archive = zipped({f"Tuesday/{name}": content for name, content in files.items()})
+        source = write(tmp_path, {"Tuesday-20261001T1000Z-001.zip": archive})
+        source /= "Tuesday-20261001T1000Z-001.zip"
+    assert "--layout one" in command("grade", source, "--out", tmp_path / "out", status=2)
+    assert not (tmp_path / "out").exists()
 
 
 @pytest.mark.parametrize(
@@ -131,14 +191,30 @@ def test_blackboards_receipt_tells_the_username_from_the_title(tmp_path):
     assert students(tmp_path, [f"{stem}_a.ipynb"]) == ["ann_lee"]
 
 
-def test_the_later_attempt_is_the_one_that_the_lms_dates_later(command, tmp_path):
+@pytest.mark.parametrize(
+    ("earlier", "later", "score"),
+    [
+        ("Oct 1, 2026 1005 AM", "Oct 1, 2026 105 PM", str(POINTS[1])),
+        ("29 mar 2026 1005", "2 abr 2026 0905", str(POINTS[1])),
+        ("1 de oct. de 2026 1005 a. m.", "1 de oct. de 2026 105 p. m.", str(POINTS[1])),
+        ("28 juil. 2026 10h05", "2 août 2026 9h05", str(POINTS[1])),
+        ("2026年9月30日 1005", "2026年10月2日 0905", str(POINTS[1])),
+        ("05-03-2026 1005", "02-04-2026 0905", "review"),
+        ("29 mar 2026 1005", "2 xyz 2026 0905", "review"),
+    ],
+)
+def test_the_later_attempt_is_the_one_that_the_lms_dates_later(
+    command, tmp_path, earlier, later, score
+):
+    other = Work([1])
+    other.answer(1)["source"] += "\nmine = 1"
     files = {
-        "1-55 - Ann Lee - Oct 1, 2026 1005 AM/a.ipynb": RIGHT,
-        "1-55 - Ann Lee - Oct 1, 2026 105 PM/a.ipynb": (ONE, 600),
+        f"1-55 - Ann Lee - {earlier}/a.ipynb": RIGHT,
+        f"1-55 - Ann Lee - {later}/a.ipynb": (other.bytes(), 600),
     }
     printed = command("grade", write(tmp_path / "in", files), "--out", tmp_path / "out")
     assert "Read as a download from Brightspace: 1 student (1)" in printed
-    assert scores(tmp_path / "out") == {"1": str(POINTS[1])}
+    assert scores(tmp_path / "out") == {"1": score}
 
 
 def test_a_folder_of_several_students_goes_to_review(command, tmp_path):
@@ -218,11 +294,16 @@ def test_a_moodle_groups_mark_goes_to_its_members(command, tmp_path, groups, wit
         "annlee_7_501_a.ipynb",
     ],
 )
-def test_an_id_that_means_someone_else_stops_the_run(command, tmp_path, later):
+@pytest.mark.parametrize("with_layout", [False, True])
+def test_an_id_that_means_someone_else_stops_the_run(command, tmp_path, later, with_layout):
+    flags = ["--layout", "moodle" if "/" in later else "canvas"] * with_layout
     write(tmp_path, {"a/Ann Lee_7_assignsubmission_file/a.ipynb": RIGHT, f"b/{later}": ONE})
     command("grade", tmp_path / "a", "--out", tmp_path / "out")
-    assert "new folder" in command("grade", tmp_path / "b", "--out", tmp_path / "out", status=2)
+    again = ["grade", tmp_path / "b", "--out", tmp_path / "out", *flags]
+    assert "new folder" in command(*again, status=2)
     assert scores(tmp_path / "out") == {"7": str(FULL)}
+    command(*again, "--trust-ids")
+    assert later.partition("_")[0] in [row["name"] for row in grades(tmp_path / "out").values()]
 
 
 def test_two_students_of_one_name_stay_two(command, tmp_path):
@@ -237,7 +318,7 @@ def test_a_good_copy_settles_a_review_and_a_false_student_can_be_removed(command
     files = {"ann_11_501_hw.ipynb": ONE, "bo_12_90000502_hw.ipynb": RIGHT[:9000], "hw.ipynb": RIGHT}
     handins, out = write(tmp_path / "in", files), tmp_path / "out"
     assert "such as 11.ipynb" in command("grade", handins, "--out", out, status=2)
-    command("grade", handins, "--out", out, "--layout", "canvas")
+    command("grade", handins, "--out", out, "--trust-ids")
     mark_by_hand(out, "hw", 1, score=0)
     assert "--force" in command("remove", out, "hw", status=2)
     assert "no student" in command("remove", out, "nobody", status=2)
@@ -272,4 +353,4 @@ def test_gradescope_always_gets_its_results(command, tmp_path, files, score, wor
     run_autograder(tmp_path, LESSON.stem, 7)
     results = json.loads((tmp_path / "results" / "results.json").read_text(encoding="utf-8"))
     assert results["score"] == score
-    assert words in results["output"]
+    assert words in results["output"] and NAMELESS not in results["output"]

@@ -5,10 +5,13 @@ import re
 import signal
 import subprocess
 import time
+from dataclasses import replace
 
 import pytest
 
 from grader import course
+from tests import support
+from tests.grading.habits import needing
 from tests.grading.handins import (
     COMMAND,
     FLAGS,
@@ -95,8 +98,7 @@ def test_a_resubmission_replaces_automatic_scores_and_keeps_manual_ones(tmp_path
     assert notebooks_run(grade(handins, out)) == 1
 
     rows = grades(out)
-    assert float(rows["a"]["score"]) == 1 + POINTS[3] + 0.5
-    assert rows["a"]["automatic_score"] == str(POINTS[3])
+    assert (rows["a"]["status"], rows["a"]["score"]) == ("review", "")
     assert "01.2: the work has changed" in rows["a"]["note"]
     assert "01.3" not in rows["a"]["note"]
     assert "&lt;b&gt;Neat" in feedback(out, "a")
@@ -110,6 +112,8 @@ def test_a_resubmission_replaces_automatic_scores_and_keeps_manual_ones(tmp_path
     assert notebooks_run(grade(handins, out)) == 0
     rows = grades(out)
     assert "changed" not in rows["a"]["note"]
+    assert float(rows["a"]["score"]) == POINTS[3] + 0.5
+    assert rows["a"]["automatic_score"] == str(POINTS[3])
     assert (rows["c"]["status"], rows["c"]["score"]) == ("graded", str(FULL))
 
 
@@ -141,6 +145,66 @@ def test_a_written_answer_is_reported_apart_until_it_is_marked(tmp_path):
     expected = ["graded", str(automatic + 1), str(total), ""]
     assert [grades(out)["11"][column] for column in columns] == expected
     assert read_csv(out / "upload-canvas.csv")[0]["The clinic (5)"] == str(automatic + 1)
+
+
+def test_limits_are_remembered_and_a_changed_score_is_told(tmp_path):
+    work = Work([1, 3])
+    work.answer(3)["source"] += "\nheld = b'x' * 300 * 2**20"
+    needing(work, 3, "held")
+    handins, out = write(tmp_path / "in", {"ann.ipynb": work.bytes()}), tmp_path / "out"
+    grade(handins, out, "--memory", "100")
+    printed = grader("grade", handins, "--out", out)
+    assert (notebooks_run(printed), "100 MB" in printed, "Changed" in printed) == (0, True, False)
+    change = f"ann, {LESSON.stem}: was review, now {POINTS[1] + POINTS[3]} of {FULL}"
+    assert change in grade(handins, out, "--memory", "1024")
+
+
+def test_a_new_package_regrades_what_it_could_affect(tmp_path):
+    needy, packages = Work([3]), tmp_path / "site-packages"
+    needing(needy, 3, "__import__('my_tools')")
+    files = {"in/ann.ipynb": needy.bytes(), "in/bo.ipynb": Work([1]).bytes()}
+    write(tmp_path, files | {"site-packages/unrelated.py": b""})
+
+    def run():
+        arguments = "grade", tmp_path / "in", "--out", tmp_path / "out", *FLAGS
+        return support.grader(*arguments, env={"PYTHONPATH": str(packages)}).stdout
+
+    assert [notebooks_run(run()), notebooks_run(run())] == [2, 0]
+    write(packages, {"my_tools.py": b""})
+    printed = run()
+    assert notebooks_run(printed) == 1
+    assert f"was review, now {POINTS[3]} of {FULL}" in printed
+
+
+def test_another_version_of_a_library_regrades_everyone(command, runner, tmp_path, monkeypatch):
+    handins, out = write(tmp_path / "in", {"ann.ipynb": Work().bytes()}), tmp_path / "out"
+    command("grade", handins, "--out", out)
+    (here,) = runner.examine()
+    upgraded = replace(here, versions=(*here.versions[:1], "torch 99", *here.versions[2:]))
+    monkeypatch.setattr(runner, "examine", lambda: [upgraded])
+    printed = command("grade", handins, "--out", out)
+    assert notebooks_run(printed) == 1 and "now with torch 99" in printed
+
+
+@pytest.mark.skipif(not hasattr(signal, "SIGSTOP"), reason="needs POSIX signals")
+def test_a_pause_of_the_grader_is_charged_to_no_student(tmp_path):
+    begun, go_on = tmp_path / "begun", tmp_path / "go on"
+    work = Work([1])
+    waits = f"import os, time\nopen({str(begun)!r}, 'w')\n"
+    waits += f"while not os.path.exists({str(go_on)!r}): time.sleep(0.05)\n"
+    work.answer(1)["source"] = waits + work.answer(1)["source"]
+    handins, out = write(tmp_path / "in", {"ann.ipynb": work.bytes()}), tmp_path / "out"
+    flags = [*FLAGS, "--no-isolation", "--cell-timeout", "4"]
+    with subprocess.Popen([*COMMAND, "grade", handins, "--out", out, *flags], cwd=ROOT) as run:
+        while not begun.exists() and run.poll() is None:
+            time.sleep(0.02)
+        run.send_signal(signal.SIGSTOP)
+        time.sleep(5)
+        run.send_signal(signal.SIGCONT)
+        time.sleep(0.3)
+        go_on.touch()
+    assert grades(out)["ann"]["score"] == str(POINTS[1])
+    assert "still running" not in grades(out)["ann"]["note"]
 
 
 def test_a_random_seed_is_kept(tmp_path):

@@ -88,6 +88,20 @@ def test_ordinary_rosters(tmp_path, content):
     assert names(tmp_path, content) == NAMES
 
 
+@pytest.mark.parametrize("surname", ["Mean", "Count", "Total", "Average"])
+@pytest.mark.parametrize(
+    "content",
+    [
+        "Last name,First name,ID\nOne,Zoë,101\n{},Bo,102\nMean,,\nTotal,,2\n",
+        "Surname,ID,Quiz\nOne,101,4\n{},102,5\nMean,,4.5\nCount,2,\n",
+    ],
+)
+def test_a_surname_is_no_summary_row(tmp_path, capsys, content, surname):
+    found = names(tmp_path, content.format(surname))
+    assert list(found) == ["101", "102"] and surname in found["102"]
+    assert "not taken for students: Mean; " in capsys.readouterr().out
+
+
 def test_a_sheet_of_notes_is_passed_over_and_formatting_costs_nothing(tmp_path):
     book = openpyxl.Workbook()
     book.active.append(["Notes for the term"])

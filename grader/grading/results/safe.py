@@ -28,7 +28,7 @@ _MEDIA_WITHOUT_DATA = re.compile(r'<(img|audio)( (?!src=)[\w-]+="[^"]*")*>(</aud
 def _if_harmless(tag: str, attribute: str, value: str) -> str | None:
     """A picture or a sound stays only if the page itself holds it."""
     if attribute == "src":
-        return value if _MEDIA[tag].fullmatch(value) else None
+        return value if tag in _MEDIA and _MEDIA[tag].fullmatch(value) else None
     return value
 
 
