@@ -30,7 +30,7 @@ class ExecutePrivately(Execute):
         variables = environment.variables(Path.home(), scratch, hub, device)
         variables["BATCH_CLINIC_SEED"] = str(seed_for_code(self.seed, code))
         variables["PYTHONPATH"] = os.environ.get("PYTHONPATH", "")
-        super().start_new_kernel(**options, env=variables)
+        super().start_new_kernel(**options | {"env": variables})
 
     def _fetch_models(self) -> None:
         """The kernel is offline. A student's editor may have dropped the notebook's metadata."""

@@ -46,7 +46,7 @@ _CLEANER = nh3.Cleaner(
     attribute_filter=_if_harmless,
     url_schemes={"data"},
     allowed_classes={tag: set(re.findall(r"\.(bc-[\w-]+)", CSS)) for tag in _TAGS},
-    filter_style_properties={"width", "flex", "flex-grow"},
+    filter_style_properties={"width", "flex", "flex-grow", "display", "vertical-align"},
     link_rel=None,
 )
 _EMBEDDED_PICTURE = re.compile(
