@@ -125,7 +125,7 @@ def _add_export(commands: Any) -> None:
         metavar="FILE",
         help="default: a file such as upload-canvas.csv in DIR",
     )
-    _add_lessons(export, "the lessons to add up, if DIR holds several; may be repeated")
+    _add_lessons(export, "the lessons to add up, if DIR holds several: such as 01,02 or all")
     export.add_argument("--column", metavar="TITLE", help="the heading of the column to fill in")
     export.add_argument(
         "--missing-as-zero",

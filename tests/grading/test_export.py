@@ -166,6 +166,8 @@ def test_moodle_loses_only_the_comments_that_an_export_wrote(export, tmp_path, d
     printed, found = export(sheet.format(downloaded))
     assert (found[1][-1], "Left with the comment" in printed) == (kept + ours, bool(kept))
     assert export(sheet.format(downloaded), "--overwrite-comments")[1][1][-1] == ours
+    added_to = "01.2: See pad (https://example.org/pad) and me"
+    assert export(sheet.format(added_to))[1][1][-1] == added_to
 
 
 def test_an_upload_replaces_neither_another_nor_the_results(command, tmp_path):

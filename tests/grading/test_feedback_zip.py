@@ -71,6 +71,9 @@ def test_only_final_marks_go_out(command, tmp_path):
     assert "1 page" in printed and "to review: 12" in printed
     assert re.search("in a download: 13", printed)
     command("mark", out, "12", "01", "0", "--comment", "Send the notebook.")
+    assert "would overwrite" in command(
+        "feedback", out, "--out", tmp_path / "in/13.ipynb", status=2
+    )
     assert "kept as" not in command("feedback", out)
     with zipfile.ZipFile(out / "feedback-canvas.zip") as archive:
         assert len(archive.namelist()) == 2

@@ -198,6 +198,7 @@ def test_blackboards_receipt_tells_the_username_from_the_title(tmp_path):
         ("29 mar 2026 1005", "2 abr 2026 0905", str(POINTS[1])),
         ("1 de oct. de 2026 1005 a. m.", "1 de oct. de 2026 105 p. m.", str(POINTS[1])),
         ("28 juil. 2026 10h05", "2 août 2026 9h05", str(POINTS[1])),
+        ("30 novembre 2026 23 h 05", "Dec 1, 2026 1205 AM", str(POINTS[1])),
         ("2026年9月30日 1005", "2026年10月2日 0905", str(POINTS[1])),
         ("05-03-2026 1005", "02-04-2026 0905", "review"),
         ("29 mar 2026 1005", "2 xyz 2026 0905", "review"),

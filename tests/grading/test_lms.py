@@ -79,7 +79,8 @@ def test_a_canvas_class_has_ids_names_and_late_flags(results):
 
 @pytest.mark.parametrize(("flags", "missing"), [([], ""), (["--missing-as-zero"], "0")])
 def test_canvas_gets_only_final_marks_in_only_its_column(results, tmp_path, flags, missing):
-    assert "to review: 13" in export(results, tmp_path, CANVAS, *flags)
+    printed = export(results, tmp_path, CANVAS, *flags)
+    assert "to review: 13" in printed and "no penalty was applied: 12" in printed
     expected = read_csv(tmp_path / "sheet.csv")
     for row, value in zip(expected[2:], ["100", f"{100 * SHARE:g}", "3.00", missing], strict=True):
         row["Lesson 1: batches (71)"] = value

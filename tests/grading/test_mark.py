@@ -33,7 +33,8 @@ def out(command, tmp_path, tmp_path_factory):
         half.answer(3)["source"] = f"# Exercise 01.3\n{WRONG[3]}"
         needing(needy, 3, "__import__('my_tools')")
         files = {"in/007.ipynb": half.bytes(), "in/bo.ipynb": needy.bytes(), "in/cy.pdf": b"%PDF"}
-        files["r.csv"] = "id,name\n007,Zoë Lee\nbo,Bo Kim\ncy,Cy Roy\ndi,Di Fox\n".encode()
+        roster = "id,name,email\n007,Zoë Lee,\nbo,Bo Kim,k@a.example\ncy,Cy Roy,\ndi,Di Fox,\n"
+        files["r.csv"] = roster.encode()
         folder = write(tmp_path_factory.mktemp("marking"), files)
         command("grade", folder / "in", "--out", folder / "out", "--roster", folder / "r.csv")
         _GRADED.append(folder)
@@ -78,7 +79,7 @@ def test_a_mark_and_a_comment_settle_a_review(command, out):
 @pytest.mark.parametrize(
     ("student", "word", "score"),
     [
-        ("bo", "full", FULL),
+        ("k@a.example", "full", FULL),
         ("Kim, Bo", "auto", FULL - POINTS[3]),
         ("cy", "0", 0),
         ("CY", "full", FULL),

@@ -24,6 +24,9 @@ def status_of(command, tmp_path, work, exercise):
         ("import itertools", "itertools.batched"),
         ("from itertools import batched", "batched"),
         ("from pathlib import Path", "Path().walk"),
+        ("import tempfile", "tempfile.TemporaryDirectory(delete=False)"),
+        ("from pathlib import Path", "Path().glob('*', case_sensitive=False)"),
+        ("size = 4", "size.is_integer()"),
         ("type Rows = list[dict]", "Rows"),
         ("def same[T](x: T) -> T:\n    return x", "same(1)"),
         ('def named(x):\n    return f"{x["a"]}"', "named({'a': 1})"),
@@ -64,6 +67,8 @@ def test_an_answer_for_another_machine(command, tmp_path, lines, condition, caus
     [
         ("import torch", "torch.tensr([1])"),
         ("import itertools", "itertools.chian()"),
+        ("from torch.utils.data import DataLoader", "DataLoader([], collate=list)"),
+        ("def pad(rows): ...", "pad([], side='left')"),
         ("import torch\nprint(torch.cuda.is_available())", "[].keys()"),
         ("# on cuda, with Python 3.13\nlimit = 0", "limit"),
     ],

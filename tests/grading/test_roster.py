@@ -50,6 +50,10 @@ def test_ids_match_without_zeros_case_or_domain(tmp_path):
     assert names(tmp_path, roster, ["007", "b.two"]) == {"007": "A", "b.two": "B"}
 
 
+def test_a_file_that_a_form_named_after_its_sender(tmp_path):
+    assert names(tmp_path, PLAIN, ["Untitled3 - Zoë One"])["Untitled3 - Zoë One"] == "Zoë One"
+
+
 def test_a_bare_list_of_ids(tmp_path):
     assert names(tmp_path, "101\n102\n") == {"101": "", "102": ""}
 

@@ -133,3 +133,14 @@ def test_a_table_edited_by_hand_is_kept_aside(command, tmp_path, name):
     assert "kept as" not in command("export", out, sheet)
     assert len(list(out.glob("*edited*"))) == 2
     assert int(grades(out)["11"]["score"]) < FULL
+
+
+def test_a_feedback_page_edited_by_hand_is_kept_aside(command, tmp_path):
+    handins, out = write(tmp_path / "in", {"ann.ipynb": (Work([1]).bytes(), 600)}), tmp_path / "out"
+    command("grade", handins, "--out", out)
+    (page,) = out.glob("feedback/ann/*")
+    edited = page.read_bytes() + b"<p>See me</p>"
+    page.write_bytes(edited)
+    assert "edited by hand" in command("grade", write(handins, {"ann.ipynb": RIGHT}), "--out", out)
+    assert "edited by hand" not in command("mark", out, "ann", "01.1", "0")
+    assert [path.read_bytes() for path in out.glob("feedback/ann/*edited*")] == [edited]

@@ -71,7 +71,7 @@ def test_all_of_them_go_from_a_download_to_grades_and_feedback(tmp_path):
     assert "Half), 01_ragged_batches: review" in grader("mark", out).stdout
     grader("mark", out, 99, "01.3", "full")
     numbers = [lesson.number for lesson in course.lessons()]
-    grader("export", out, tmp_path / "sheet.csv", "--lesson", ",".join(numbers))
+    grader("export", out, tmp_path / "sheet.csv", "--lesson", "all")
     assert read_csv(out / "upload-moodle.csv")[0]["Grade"] == str(half)
     grader("feedback", out)
     with zipfile.ZipFile(out / "feedback-moodle.zip") as archive:

@@ -38,7 +38,11 @@ _NO_MEMBER = (
     re.compile(r"module '(?P<module>[\w.]+)' has no attribute '(?P<name>\w+)'"),
     re.compile(r"cannot import name '(?P<name>\w+)' from '(?P<module>[\w.]+)'"),
 )
+_NO_KEYWORD = re.compile(r"TypeError: (\w+)[\w.]*\(\) got an unexpected keyword argument")
 _LIKENESS_OF_A_TYPO = 0.8
+# All that the built-in types gained from Python 3.11 to 3.13. Any other name is a mistake
+# anywhere: a list without `keys` is the commonest in this course.
+_NEW_IN_BUILTINS = ("int.is_integer", "bool.is_integer")
 
 # What each release of Python added to the grammar, in a statement that this one can't parse.
 _NEW_SYNTAX = {
@@ -58,6 +62,8 @@ def shown_by_error(error: BaseException | None) -> str:
             return f"the module {module[1]}, which the grader hasn't"
         if member := _missing_member(link, message):
             return f"`{member}`, which another version of Python or of that library may have"
+        if (call := _NO_KEYWORD.search(message)) and _is_in_the_standard_library(call[1]):
+            return _NEWER_PYTHON
         if isinstance(link, ImportError) and "cannot import name" not in message:
             return "a package that the grader hasn't"
         if _is_a_missing_variable(link):
@@ -101,13 +107,23 @@ def _missing_member(error: BaseException, message: str) -> str:
     elif isinstance(error, AttributeError) and error.name:
         owner = error.obj if isinstance(error.obj, type) else type(error.obj)
         title, name, home = owner.__name__, error.name, owner.__module__.partition(".")[0]
-        # A list without `keys` is the commonest real mistake in this course.
-        if home not in sys.stdlib_module_names or home in ("builtins", "collections"):
+        if home in ("builtins", "collections"):
+            return f"{title}.{name}" if f"{title}.{name}" in _NEW_IN_BUILTINS else ""
+        if home not in sys.stdlib_module_names:
             return ""
     else:
         return ""
     is_typo = difflib.get_close_matches(name, dir(owner), 1, _LIKENESS_OF_A_TYPO)
     return "" if is_typo else f"{title}.{name}"
+
+
+def _is_in_the_standard_library(name: str) -> bool:
+    """Whether a function or class of this name is. The notebook's own comes first."""
+    if name in vars(sys.modules["__main__"]):
+        home = getattr(vars(sys.modules["__main__"])[name], "__module__", None) or ""
+        return home.partition(".")[0] in sys.stdlib_module_names
+    loaded = sys.stdlib_module_names & sys.modules.keys()
+    return any(callable(vars(sys.modules[module]).get(name)) for module in loaded)
 
 
 def _is_a_missing_variable(error: BaseException) -> bool:

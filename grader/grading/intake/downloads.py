@@ -90,8 +90,11 @@ def brightspace(files: list[File], known_ids: Collection[str]) -> Claims:
     times = read_times(match["time"] for match in matches.values()) if matches else {}
     claims = {}
     for number, match in matches.items():
+        own = _renamed(files[number], match["file"])
         own = replace(
-            _renamed(files[number], match["file"]),
+            own,
+            # With its date, so that a note can tell one attempt from another.
+            parts=(match["time"], *own.parts),
             order=times[match["time"]],
             clock="lms",
             reply_to=f"{match.string[: match.end('time')]}/",

@@ -49,7 +49,8 @@ def owners(
         )
     named = _index((words(person.name), i) for i, person in enumerate(people) if person.name)
     for student in students.keys() - found.keys() if by_name else ():
-        if len(rows := named.get(words(students[student] or student), [])) == 1:
+        name = students[student] or student
+        if len(rows := named.get(words(name)) or named.get(words(personal(name)), [])) == 1:
             found[student] = rows
     return found
 

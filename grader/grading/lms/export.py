@@ -14,7 +14,7 @@ from grader.course import find_lesson
 from grader.errors import UserError
 from grader.grading.intake.identity import Register
 from grader.grading.intake.people import owners
-from grader.grading.lms.ledger import Ledger, comment_html
+from grader.grading.lms.ledger import Ledger, comment_html, is_quoted_in
 from grader.grading.lms.sheets import NUMBER, Sheet, read_sheet
 from grader.grading.repair.rebuild import digest
 from grader.grading.results.folder import Folder, open_results
@@ -78,7 +78,10 @@ def export(
 def _chosen(folder: Folder, names: Sequence[str]) -> Sequence[str]:
     lessons = folder.graded_lessons(names)
     if not names and len(lessons) > 1:
-        raise UserError(f"Say with --lesson which lessons make up the grade: {', '.join(lessons)}.")
+        raise UserError(
+            "Say with --lesson which lessons make up the grade, as in 01,02 or all. "
+            f"These are graded: {', '.join(lessons)}."
+        )
     return lessons
 
 
@@ -184,6 +187,8 @@ class _Filler:
         else:
             self._write_grade(row, own, "" if is_empty else before)
             self._write_comments(row, own)
+            if any(mark.late for mark in own):
+                self._tell("Late, and no penalty was applied", row)
             if not is_whole:
                 caution = " (perhaps one of those who are not in the sheet)" * any_strangers
                 self._tell(f"Missing work counted as 0{caution}", row)
@@ -228,7 +233,9 @@ class _Filler:
             theirs = ""
         elif theirs.strip():
             self._tell("Left with the comment that the sheet has", row)
-        if (text := theirs + "".join(comments)) != before:
+        # The instructor may have added to one of ours, which makes it theirs.
+        new = [comment for comment in comments if not is_quoted_in(theirs, comment)]
+        if (text := theirs + "".join(new)) != before:
             self._put(row, column, text)
             self._tell("Comments written", row)
 

@@ -51,7 +51,7 @@ def pack_feedback(results: Path, lessons: Sequence[str], out: Path | None) -> li
         numbers = [stem[:2] for stem in stems] if lessons else []
         name = "-".join(["feedback", *([register.lms] if takes_a_zip else []), *numbers])
         out = out or results / f"{name}.zip"
-        if folder.keeps(out):
+        if folder.keeps(out) or (out.exists() and not folder.last_written(out)):
             raise UserError(f"That would overwrite {out}. Choose another --out.")
         folder.write_keeping_edits(out, _zipped(pages))
     return [f"Wrote {out}: {counted(len(pages), 'page')}. {_advice(register.lms)}", *told]

@@ -28,7 +28,9 @@ class Ledger:
         written += [comment for comment in comments if comment not in written]
         rest = cell
         for comment in sorted(written, key=len, reverse=True):
-            rest = _as_moodle_gives_it_back(comment).sub("", rest.replace(comment, ""))
+            # Moodle ends each paragraph with three spaces.
+            whole_paragraphs = rf"(?:^|(?<=\s\s)){_as_text(comment)}(?=\s*$|\s\s|<p>)"
+            rest = re.sub(whole_paragraphs, "", rest.replace(comment, ""))
         return cell if rest == cell else rest.strip()
 
 
@@ -39,8 +41,11 @@ def comment_html(label: str, markdown: str) -> str:
     return f"<p>{label}</p>{body}"
 
 
-def _as_moodle_gives_it_back(comment: str) -> re.Pattern[str]:
-    """A worksheet has comments without their tags, and with three spaces after each paragraph."""
+def is_quoted_in(cell: str, comment: str) -> bool:
+    return bool(re.search(rf"{_as_text(comment)}(?!\w)", cell))
+
+
+def _as_text(comment: str) -> str:
+    """A pattern for the comment as Moodle's worksheet gives it back: no tags, and other spaces."""
     text = html.unescape(re.sub(r"<[^>]*>", "", comment))
-    characters = r"\s*".join(map(re.escape, "".join(text.split())))
-    return re.compile(rf"(?:^|(?<=\s\s)){characters}(?=\s*$|\s\s|<p>)")
+    return r"\s*".join(map(re.escape, "".join(text.split())))

@@ -21,12 +21,13 @@ def mark(args: argparse.Namespace) -> list[str]:
     with open_results(args.results) as folder, open_gradebook(args.results) as book:
         folder.require_finished()
         marks = list(current_marks(folder, book))
+        lookup = Lookup(folder, marks, {args.student or "", *(entry.student for entry in entries)})
         if args.void or args.unvoid:
-            told = _void(book, marks, args)
+            told = _void(book, lookup, args)
         elif args.table or entries:
-            told = enter(book, marks, entries, args.overwrite) or ["That changes nothing."]
+            told = enter(book, lookup, entries, args.overwrite) or ["That changes nothing."]
         else:
-            return _shown(folder, book, marks, args)
+            return _shown(folder, book, marks, lookup, args)
         counts = write_reports(folder, book)
         told += changes.between(changes.standings(marks), current_marks(folder, book))
     return [*told, f"Still waiting: {counts['review']} to review, {counts['to mark']} to mark."]
@@ -46,8 +47,8 @@ def _entries(args: argparse.Namespace) -> list[Entry]:
     return [Entry(args.student, args.exercise, mark, extra_credit, args.comment)]
 
 
-def _void(book: Gradebook, marks: list[Mark], args: argparse.Namespace) -> list[str]:
-    lesson, exercise = Lookup(marks, ()).part(args.void or args.unvoid)
+def _void(book: Gradebook, lookup: Lookup, args: argparse.Namespace) -> list[str]:
+    lesson, exercise = lookup.part(args.void or args.unvoid)
     if exercise is None:
         raise UserError("Name one exercise. `grader remove --lesson` takes out a whole lesson.")
     void = book.void(lesson)
@@ -61,11 +62,10 @@ def _void(book: Gradebook, marks: list[Mark], args: argparse.Namespace) -> list[
 
 
 def _shown(
-    folder: Folder, book: Gradebook, marks: list[Mark], args: argparse.Namespace
+    folder: Folder, book: Gradebook, marks: list[Mark], lookup: Lookup, args: argparse.Namespace
 ) -> list[str]:
     if not args.student:
         return list(show.waiting(folder, marks))
-    lookup = Lookup(marks, [args.student])
     if not args.exercise:
         own = [mark for mark in marks if mark.student.student == lookup.student(args.student)]
         return [line for mark in own for line in show.lesson_result(mark)]

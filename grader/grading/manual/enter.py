@@ -1,6 +1,6 @@
 """Works out what each entry would change, and then writes all of them or none."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from grader.errors import UserError
@@ -48,11 +48,8 @@ class _Change:
         return f"{self.about}: {'; '.join(parts)}"
 
 
-def enter(
-    book: Gradebook, marks: Sequence[Mark], entries: list[Entry], overwrite: bool
-) -> list[str]:
+def enter(book: Gradebook, lookup: Lookup, entries: list[Entry], overwrite: bool) -> list[str]:
     """Returns a line for each change."""
-    lookup = Lookup(marks, (entry.student for entry in entries))
     changes: dict[str, _Change] = {}
     problems = []
     for entry in entries:

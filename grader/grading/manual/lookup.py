@@ -3,20 +3,28 @@
 from collections.abc import Iterable, Sequence
 
 from grader.errors import UserError
+from grader.grading.intake.identity import Register
 from grader.grading.intake.people import Person, owners
+from grader.grading.results.folder import Folder
 from grader.grading.results.marks import ExerciseMark, Mark
 from grader.grading.text import listed
 from grader.lesson import Exercise, Lesson
 
 
 class Lookup:
-    def __init__(self, marks: Sequence[Mark], names: Iterable[str]) -> None:
-        """`names` are all the students who will be asked for, by id or by name."""
+    def __init__(self, folder: Folder, marks: Sequence[Mark], names: Iterable[str]) -> None:
+        """`names` are all the students who will be asked for: by any of their ids, or by name."""
         self._marks = {(mark.student.student, mark.lesson.stem): mark for mark in marks}
         self._lessons = list({mark.lesson.stem: mark.lesson for mark in marks}.values())
-        people = list(dict.fromkeys(Person((m.student.student,), m.student.name) for m in marks))
-        found = owners(people, dict.fromkeys(names, ""))
-        self._ids = {name: people[rows[0]].ids[0] for name, rows in found.items()}
+        students = {mark.student.student: mark.student.name for mark in marks}
+        people = [Person((student,), name) for student, name in students.items()]
+        asked = dict.fromkeys(names, "")
+        self._ids = {name: people[rows[0]].ids[0] for name, rows in owners(people, asked).items()}
+        register = Register.from_facts(folder.facts)
+        listed_as = owners(register.roster, register.full_names(students))
+        for name, (row,) in owners(register.roster, asked).items():
+            if len(found := [student for student, rows in listed_as.items() if row in rows]) == 1:
+                self._ids.setdefault(name, found[0])
 
     def student(self, name: str) -> str:
         if name not in self._ids:

@@ -94,23 +94,29 @@ class Folder:
     def graded_lessons(self, names: Sequence[str]) -> list[str]:
         """The stems of the lessons that are named, or of all that have been graded here."""
         self.require_finished()
-        stems, graded = {course.find_lesson(name).stem for name in names}, self.facts["lessons"]
+        graded = self.facts["lessons"]
+        stems = set(graded) if "all" in names else {course.find_lesson(name).stem for name in names}
         if absent := sorted(stems.difference(graded)):
             raise UserError(f"The runs in {self.path} didn't grade {', '.join(absent)}.")
         return sorted(stems or graded)
 
     def write_keeping_edits(self, path: Path, content: bytes, advice: str = "") -> None:
         """Write a file that a person may have changed since we last did. Theirs is moved aside."""
-        written = self.facts.get("written", {})
-        name = str(path.resolve()).removeprefix(f"{self.path.resolve()}{os.sep}")
+        last = self.last_written(path)
         found = path.read_bytes() if path.exists() else b""
-        if found not in (b"", content) and _digest(found) != written.get(name):
-            names = (path.with_stem(f"{path.stem}-edited-{n}") for n in itertools.count(1))
-            aside = path.rename(next(name for name in names if not name.exists()))
-            how = "was edited by hand" if name in written else "may have been edited by hand"
-            say(f"{path} {how}, so it is kept as {aside.name}. {advice}".strip())
+        if found not in (b"", content) and digest_of(found) != last:
+            move_aside(
+                path, "was edited by hand" if last else "may have been edited by hand", advice
+            )
         write_bytes(path, content)
-        self.record(written=written | {name: _digest(content)})
+        self.record(written=self.facts.get("written", {}) | {self._name(path): digest_of(content)})
+
+    def last_written(self, path: Path) -> str:
+        """A digest of what `write_keeping_edits` put there, or ""."""
+        return self.facts.get("written", {}).get(self._name(path), "")
+
+    def _name(self, path: Path) -> str:
+        return str(path.resolve()).removeprefix(f"{self.path.resolve()}{os.sep}")
 
     def notebook(self, key: str, lesson: str) -> Path:
         return self.path / "autograded" / key / lesson / f"{lesson}.ipynb"
@@ -176,5 +182,11 @@ def write_bytes(path: Path, content: bytes) -> None:
     os.replace(draft, path)
 
 
-def _digest(content: bytes) -> str:
+def move_aside(path: Path, reason: str, advice: str) -> None:
+    names = (path.with_stem(f"{path.stem}-edited-{n}") for n in itertools.count(1))
+    aside = path.rename(next(name for name in names if not name.exists()))
+    say(f"{path} {reason}, so it is kept as {aside.name}. {advice}".strip())
+
+
+def digest_of(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:32]

@@ -62,7 +62,10 @@ class Student:
 
 @dataclass(frozen=True)
 class Stored:
-    """`run` is a digest of all that decided the outcome; `page`, of what the feedback shows."""
+    """`run` is a digest of all that decided the outcome.
+
+    `page` is a digest of what the feedback shows, a space, and a digest of the page's file.
+    """
 
     record: Record
     notebook_id: str
@@ -218,11 +221,10 @@ class Gradebook:
             self.db.execute("DELETE FROM student WHERE id = ?", [self.students.pop(student).key])
             self.db.execute("DELETE FROM clinic_student WHERE student = ?", [student])
 
-    def save_pages(self, pages: list[tuple[str, str, str]]) -> None:
-        with self.db:
-            self.db.executemany(
-                "UPDATE clinic_result SET page = ? WHERE student = ? AND lesson = ?", pages
-            )
+    def save_page(self, student: str, lesson: str, page: str) -> None:
+        """The caller commits, once for the whole class."""
+        query = "UPDATE clinic_result SET page = ? WHERE student = ? AND lesson = ?"
+        self.db.execute(query, [page, student, lesson])
 
     def save(
         self,
@@ -258,7 +260,7 @@ class Gradebook:
             )
             record = self._write_scores(blueprint, notebook, record, earlier)
             self.db.execute(
-                "REPLACE INTO clinic_result VALUES (?, ?, ?, ?, ?, ?, '', ?)",
+                "REPLACE INTO clinic_result VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
                 [
                     student.student,
                     lesson.stem,
@@ -266,6 +268,8 @@ class Gradebook:
                     run,
                     late,
                     json.dumps(asdict(record)),
+                    # The page is out of date now, but is still the file that we wrote.
+                    f"old {earlier.page.partition(' ')[2]}" if earlier else "",
                     detail,
                 ],
             )

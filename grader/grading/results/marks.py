@@ -106,7 +106,10 @@ class Mark:
     @property
     def standing(self) -> str:
         """The score, or why there is none."""
-        return self.status if self.score is None else f"{number(self.score)} of {self.max_score}"
+        if self.score is None:
+            return self.status
+        to_mark = f" and {self.unmarked_points} to mark" if self.unmarked_points else ""
+        return f"{number(self.score)} of {self.max_score}{to_mark}"
 
     @property
     def late(self) -> bool:

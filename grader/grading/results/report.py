@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from grader.checks import misconceptions
 from grader.grading.blueprint import blueprints
 from grader.grading.repair.rebuild import digest
-from grader.grading.results.folder import Folder, write_text
+from grader.grading.results.folder import Folder, digest_of, move_aside, write_bytes, write_text
 from grader.grading.results.formgrader import write_course
 from grader.grading.results.gradebook import Gradebook
 from grader.grading.results.marks import Mark, number, read_marks
@@ -14,6 +14,7 @@ from grader.grading.results.pages import LessonSummary, class_page, feedback_pag
 from grader.grading.results.safe import csv_text
 from grader.grading.text import well_formed
 
+_HOW_TO_ENTER = "A mark or a comment counts once it is entered: see `grader mark --help`."
 _GRADES = "student lesson status score max_score note name late automatic_score unmarked_points"
 _EXERCISES = (
     "student lesson exercise status score max_score automatic_score manual_score extra_credit "
@@ -32,7 +33,6 @@ def write_reports(folder: Folder, book: Gradebook) -> Counter[str]:
     """Counts the "lessons", the rows with each status, and those "to mark" or "passed over"."""
     grades, exercises = [csv_text([_GRADES.split()])], [csv_text([_EXERCISES.split()])]
     summaries: dict[str, LessonSummary] = {}
-    pages = []
     counts: Counter[str] = Counter()
     for mark in current_marks(folder, book):
         student, stem = mark.student, mark.lesson.stem
@@ -49,16 +49,22 @@ def write_reports(folder: Folder, book: Gradebook) -> Counter[str]:
             path.unlink(missing_ok=True)
             continue
         shown = digest(folder.facts["course"], student.name, mark.exercises, mark.note)
-        if shown != mark.stored.page or not path.exists():
-            write_text(path, feedback_page(mark, *book.detail(student.student, stem)))
-            pages.append((shown, student.student, stem))
+        was_shown, _, was_written = mark.stored.page.partition(" ")
+        if shown != was_shown or not path.exists():
+            page = well_formed(feedback_page(mark, *book.detail(student.student, stem))).encode()
+            ours = (was_written, digest_of(page))
+            if was_written and path.exists() and digest_of(path.read_bytes()) not in ours:
+                move_aside(path, "was edited by hand", _HOW_TO_ENTER)
+            write_bytes(path, page)
+            book.save_page(student.student, stem, f"{shown} {digest_of(page)}")
     counts["lessons"] = len(summaries)
-    book.save_pages(pages)
+    book.db.commit()
     write_course(folder, [blueprints()[stem] for stem in summaries])
     write_text(folder.path / "class.html", class_page(list(summaries.values()), folder.facts))
-    advice = "Marks count only once they are entered: see `grader mark --help`."
     for name, rows in {"exercises.csv": exercises, "grades.csv": grades}.items():
-        folder.write_keeping_edits(folder.path / name, well_formed("".join(rows)).encode(), advice)
+        folder.write_keeping_edits(
+            folder.path / name, well_formed("".join(rows)).encode(), _HOW_TO_ENTER
+        )
     return counts
 
 
