@@ -8,8 +8,10 @@ Run it from the project's folder, on a quiet machine. Each result is printed as 
 import argparse
 import contextlib
 import csv
+import json
 import os
 import platform
+import shutil
 import sys
 import tempfile
 import time
@@ -21,7 +23,7 @@ import psutil
 from benchmarks import handins
 from grader import course
 from grader.course import Lesson
-from tests.support import role
+from tests.support import ROOT, role
 
 SEED = 1
 Marks = dict[str, float]
@@ -55,7 +57,7 @@ def finish(folder: Path, process: psutil.Popen) -> None:
 def grade(folder: Path) -> tuple[float, float, Marks]:
     """Seconds, the coordinator's peak memory in MB, and the marks."""
     began, peak = time.perf_counter(), 0
-    flags = ["--out", "out", "--seed", SEED, "--require-isolation"]
+    flags = ["--out", "out", "--seed", SEED]
     process = start(folder, "grader", "grade", "handins", *flags)
     while process.poll() is None:
         with contextlib.suppress(psutil.Error):
@@ -174,6 +176,35 @@ def rerun(lesson: Lesson, count: int) -> None:
             report(lesson, count, name, seconds, f"coordinator's peak {megabytes:.0f} MB")
 
 
+def gradescope(lesson: Lesson, count: int) -> None:
+    """The autograder on the last release's solved notebook, and all its processes' peak memory."""
+    with scratch() as folder:
+        (folder / "submission").mkdir()
+        shutil.copy(max(ROOT.glob(f"tests/releases/*/{lesson.path.name}")), folder / "submission")
+        began, peak = time.perf_counter(), 0
+        process = start(folder, "grader.grading.lms.gradescope", folder, lesson.number, SEED)
+        while process.poll() is None:
+            with contextlib.suppress(psutil.Error):
+                family = [process, *process.children(recursive=True)]
+                peak = max(peak, _resident_bytes(family))
+            time.sleep(0.02)
+        finish(folder, process)
+        seconds = time.perf_counter() - began
+        score = json.loads((folder / "results" / "results.json").read_bytes())["score"]
+    report(lesson, count, "autograder", seconds, f"score {score}", f"peak {peak / 2**20:.0f} MB")
+
+
+def _resident_bytes(processes: list[psutil.Process]) -> int:
+    """Their own memory, and each mapped file once, as a container with nothing else is charged."""
+    own, files = 0, {}
+    for mapping in (found for process in processes for found in process.memory_maps()):
+        if mapping.path.startswith("/"):
+            files[mapping.path] = max(files.get(mapping.path, 0), mapping.rss)
+        else:
+            own += mapping.pss
+    return own + sum(files.values())
+
+
 def report(lesson: Lesson, count: int, name: str, seconds: float, *remarks: str) -> None:
     times = f"{seconds:.1f} s", f"{seconds / count:.2f} s each"
     print(f"lesson {lesson.number}, {count} hand-ins, {name}:", ", ".join([*times, *remarks]))
@@ -186,6 +217,7 @@ PARTS = {
     "cost": (cost, [100]),
     "scale": (scale, [100, 1000]),
     "rerun": (rerun, [300]),
+    "gradescope": (gradescope, [1]),
 }
 
 
