@@ -10,6 +10,7 @@ from grader.checks.result import CheckFailed, Status
 from grader.checks.running import run_check
 from grader.display.style import Picture, card, paragraph, present
 from grader.errors import UserError
+from grader.kit.compatibility import too_old_for_lessons
 from grader.kit.quiet import silence_progress_reports
 from grader.kit.randomness import seed_everything
 
@@ -22,12 +23,24 @@ _hints_taken: Counter[str] = Counter()
 
 def start(lesson: str) -> None:
     """Begin a lesson: seed its demonstrations and turn off progress bars."""
+    # First, since loading the lesson's checks may be what an old library can't do.
+    _warn_of_old_libraries()
     number = str(lesson).zfill(2)
     if not (number.isdigit() and registry.of_lesson(number)):
         raise UserError(f'There is no lesson {lesson!r}. Give its number, such as "01".')
     _started.add(number)
     silence_progress_reports()
     seed_everything(0)
+
+
+def _warn_of_old_libraries() -> None:
+    if sentences := too_old_for_lessons():
+        advice = (
+            "Cells may fail, and right answers with them. Leave the environment that you train in "
+            "as it is, and make another for the lessons: run `make lab` in the project's folder."
+        )
+        parts = map(paragraph, [*sentences, advice])
+        present(card("warn", "TOO OLD", "A library is too old for this lesson", *parts))
 
 
 def check(exercise_id: str, answer: Any) -> None:

@@ -1,6 +1,7 @@
 import random
 import sys
 import warnings
+from importlib import metadata
 
 import numpy as np
 import pytest
@@ -122,3 +123,14 @@ def test_a_demonstration_shows_the_real_chain_and_carries_on(capsys):
 def test_a_skipped_cell_is_not_passed_off_as_the_lessons_failure():
     with pytest.raises(NameError), grader.failure():
         eval("never_defined")
+
+
+@pytest.mark.parametrize(("installed", "warned"), [("4.57.6", True), ("5.15.0.dev0", False)])
+def test_a_lesson_says_when_a_library_is_too_old(installed, warned, monkeypatch, capsys):
+    real = metadata.version
+    monkeypatch.setattr(
+        metadata, "version", lambda name: installed if name == "transformers" else real(name)
+    )
+    grader.start("01")
+    said = " ".join(capsys.readouterr().out.split())
+    assert (f"needs transformers 5.15 or newer, and this is {installed}" in said) == warned

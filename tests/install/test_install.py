@@ -5,13 +5,16 @@ import sys
 import sysconfig
 import venv
 import zipfile
+from importlib import metadata
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 from grader import course
 from grader.authoring import colab
 from grader.authoring.answers import BEGIN_SOLUTION
+from grader.kit import compatibility
 from tests.support import commit_all, copy_of_project, read_notebook, run, solve, write_notebook
 
 PIP = [sys.executable, "-m", "pip"]
@@ -45,6 +48,32 @@ def test_wheel_holds_every_lesson_and_no_solution(wheel):
         notebooks = [name for name in archive.namelist() if name.endswith((".ipynb", ".md"))]
         assert notebooks == [f"grader/notebooks/{x.path.name}" for x in course.ours().notebooks()]
         assert not any(BEGIN_SOLUTION.encode() in archive.read(name) for name in notebooks)
+
+
+def requirements(wheel, extra):
+    (package,) = metadata.distributions(path=[str(wheel)])
+    everything = map(Requirement, package.requires)
+    return [r for r in everything if not r.marker or r.marker.evaluate({"extra": extra})]
+
+
+def test_a_plain_install_accepts_any_version_of_any_library(wheel):
+    plain = requirements(wheel, "")
+    assert "transformers" in [each.name for each in plain]
+    assert [str(each) for each in plain if each.specifier] == []
+
+
+@pytest.mark.parametrize("extra", ["lessons", "author", "trl", "lab", "grade", "dask", "site"])
+def test_each_extra_has_the_floors_that_a_lesson_warns_of(wheel, extra):
+    floors = {
+        (each.name, bound.version)
+        for each in requirements(wheel, extra)
+        for bound in each.specifier
+        if bound.operator == ">="
+    }
+    wanted = set(compatibility.OLDEST.items())
+    if extra not in ("lessons", "author"):
+        wanted |= set(compatibility.OLDEST_WHERE_IMPORTED.items())
+    assert floors == wanted if extra in ("lessons", "trl") else floors >= wanted
 
 
 @pytest.mark.parametrize(
