@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 
 from grader.display.columns import is_array, is_sequence, plain
 
@@ -87,11 +88,17 @@ def leaves(value: Any) -> list[Any]:
 
 def bulk(row: Any) -> int:
     """Roughly how many values a row holds."""
-    cells = fields(row).values()
-    return sum(
-        math.prod(c.shape) if hasattr(c, "shape") else len(c) if is_sequence(c) else 1
-        for c in cells
-    )
+    return sum(map(_values_in, fields(row).values()))
+
+
+def _values_in(cell: Any) -> int:
+    if hasattr(cell, "shape"):
+        return math.prod(cell.shape)
+    if isinstance(cell, Image.Image):
+        return cell.width * cell.height * len(cell.getbands())
+    if isinstance(cell, Mapping):
+        return sum(map(_values_in, cell.values()))
+    return len(cell) * _values_in(cell[0]) if isinstance(cell, list | tuple) and cell else 1
 
 
 def depth(value: Any) -> int:

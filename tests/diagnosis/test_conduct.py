@@ -4,6 +4,7 @@ import copy
 import itertools
 import pickle
 import random
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ import torch
 from torch.utils.data import DataLoader, Subset
 
 from grader import diagnose, diagnose_batch
+from grader.diagnosis.probes import budget
 from tests.diagnosis.parts import (
     CLASSES,
     FIXED,
@@ -139,11 +141,57 @@ def test_other_datasets_are_sampled_and_it_says_so():
     assert "Sampled 10,000 of 50,000 rows" in report.coverage
 
 
-def test_using_up_an_iterator_is_admitted():
-    report = diagnose(itertools.repeat({"input_ids": [101, 102]}), padding())
-    assert report.ok
-    assert "one-shot iterator, and this used up 10,000 rows" in " ".join(report.to_text().split())
-    assert "one-shot" not in diagnose(classified().to_iterable_dataset(), padding()).to_text()
+class Holding(torch.utils.data.IterableDataset):
+    def __init__(self, *sources):
+        self.sources = list(sources)
+
+    def __iter__(self):
+        return itertools.chain(*self.sources)
+
+
+@pytest.mark.parametrize(
+    "examine",
+    [
+        lambda rows: diagnose(rows, padding(), bert()),
+        lambda rows: diagnose(Holding(rows), padding(), bert()),
+        lambda rows: diagnose(DataLoader(Holding(rows), 4, num_workers=2, collate_fn=padding())),
+        lambda rows: diagnose(trainer(bert(), Holding(rows), padding())),
+        lambda rows: diagnose(DataLoader(classified(), sampler=rows, collate_fn=padding())),
+        lambda rows: diagnose(DataLoader(classified(), batch_sampler=rows, collate_fn=padding())),
+    ],
+)
+def test_a_one_shot_iterator_is_left_unread(examine):
+    rows = (row for row in classified())
+    report = examine(rows)
+    assert len(list(rows)) == 24
+    assert report.ok and "the data" in report.unexamined
+    assert any("one-shot iterator" in note and "Pass " in note for note in report.notes)
+
+
+def test_a_stream_that_starts_afresh_is_read():
+    for stream in (classified().to_iterable_dataset(), Holding(list(classified()))):
+        assert diagnose(stream, padding(), bert()).unexamined == []
+
+
+def clock_that_gains(monkeypatch, seconds):
+    ticks = itertools.count(step=seconds)
+    monkeypatch.setattr(budget, "time", SimpleNamespace(monotonic=lambda: next(ticks)))
+
+
+@pytest.mark.parametrize("container", [Rows, Holding])
+def test_a_busy_machine_gives_the_same_report(container, monkeypatch):
+    def report(seconds_for_a_row):
+        clock_that_gains(monkeypatch, seconds_for_a_row)
+        return diagnose(container(list(classified()) * 20), padding(), bert()).to_text()
+
+    assert report(0.1) == report(0)
+
+
+def test_rows_that_take_very_long_are_given_up_on_and_it_says_so(monkeypatch):
+    clock_that_gains(monkeypatch, budget.PATIENCE_IN_SECONDS / 10)
+    report = diagnose(Rows(classified()), padding())
+    assert "Sampled 10 of 24 rows" in report.coverage
+    assert "what there was no time for" in report.unexamined
 
 
 def refuse(*_, **__):
@@ -164,9 +212,10 @@ class Refusing(torch.nn.Module):
         refuse()
 
 
-def breaking_off():
-    yield from classified()
-    refuse()
+class BreakingOff:
+    def __iter__(self):
+        yield from classified()
+        refuse()
 
 
 @pytest.mark.parametrize(
@@ -179,7 +228,7 @@ def breaking_off():
             lambda: diagnose(classified(text=TEXTS), refuse, bert(), use="trainer"),
         ),
         ("Reading the dataset", 17, lambda: diagnose(Unreadable(classified()), padding())),
-        ("Reading the stream", 24, lambda: diagnose(breaking_off(), padding())),
+        ("Reading the stream", 24, lambda: diagnose(BreakingOff(), padding())),
         ("The model", 0, lambda: diagnose(classified(), padding(), Refusing(), batch_size=24)),
     ],
 )

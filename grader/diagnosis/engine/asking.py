@@ -8,6 +8,7 @@ from typing import Any, get_args
 from grader.diagnosis.cause import Cause, Finding, NotExamined, Severity, Stage
 from grader.diagnosis.causes import CAUSES
 from grader.diagnosis.exam import Exam, Failure
+from grader.diagnosis.probes.private import Unavailable
 from grader.diagnosis.wording import quote
 
 
@@ -26,6 +27,8 @@ def answers(exam: Exam, stage: Stage, *subject: Any) -> Iterator[tuple[Cause, An
                         exam.unexamined.append(answer)
                     else:
                         yield cause, answer
+            except Unavailable as missing:
+                exam.unexamined.append(missing.gap)
             except Exception as error:
                 rule_failed(exam, cause, error)
 
@@ -63,6 +66,8 @@ def give_up(exam: Exam, failure: Failure) -> None:
 def reporting(exam: Exam, where: str) -> Iterator[None]:
     try:
         yield
+    except Unavailable as missing:
+        exam.unexamined.append(missing.gap)
     except Exception as error:
         give_up(exam, Failure(where, error))
 

@@ -10,8 +10,8 @@ from grader.diagnosis.engine.asking import explain, give_up, halted, record
 from grader.diagnosis.engine.fetching import Fetching
 from grader.diagnosis.engine.repair_search import RepairSearch
 from grader.diagnosis.exam import Exam, Failure, Removal
+from grader.diagnosis.probes.budget import Budget
 from grader.diagnosis.probes.restoring import preserved
-from grader.diagnosis.probes.source import Budget
 from grader.diagnosis.repair import Reach, Repair
 from grader.display.columns import plain
 from grader.kit.randomness import seed_everything
@@ -29,7 +29,7 @@ class Collating:
         self.needed: set[tuple[str, str | None]] = set()
 
     def try_batches(self, plan: list[list[int]], typical: bool) -> None:
-        lost, budget = 0, Budget()
+        lost, budget = 0, Budget(self.pipeline)
         for numbers in plan:
             if lost >= _MAX_LOST_BATCHES or halted(self.exam):
                 return

@@ -96,8 +96,6 @@ class _Cure:
             return f"needs {listed(sorted(missing))}, which wasn't passed, so it wasn't tried"
         if model and _MAKES_WEIGHTS.search(finding.remedy.setup) and is_large(model.module):
             return "would copy a large model, so it wasn't tried"
-        if hasattr(self.first, "source") and self.first.source.one_shot:
-            return "wasn't tried, since that would use up more of the iterator"
         if finding.remedy.keep and has_own_sampler(pipeline.loader):
             return "drops rows, so your sampler has to be built anew, and it wasn't tried"
         return ""

@@ -3,12 +3,13 @@
 from dataclasses import replace
 
 from grader.diagnosis.batch import Batch
-from grader.diagnosis.cause import Finding, Stage
+from grader.diagnosis.cause import Finding, NotExamined, Stage
 from grader.diagnosis.cells import depth
 from grader.diagnosis.engine.asking import answers, ask, give_up, halted, reporting, root_first
 from grader.diagnosis.engine.collating import Collating
 from grader.diagnosis.engine.stepping import run_steps
 from grader.diagnosis.exam import Exam, Failure
+from grader.diagnosis.probes.one_shot import would_be_used_up
 from grader.diagnosis.probes.pipeline import Pipeline
 from grader.diagnosis.probes.restoring import preserved, quiet_and_seeded
 from grader.diagnosis.probes.source import Source
@@ -21,12 +22,22 @@ def examine(pipeline: Pipeline) -> Exam:
     exam = Exam(pipeline)
     exam.evals = {name: examine(other) for name, other in pipeline.evals().items()}
     with quiet_and_seeded(), preserved(*pipeline.parts):
-        if not any(finding.severity != "advice" for finding in ask(exam, Stage.DATA)):
+        if gap := _why_not_read(pipeline):
+            exam.unexamined.append(gap)
+            exam.coverage = "No rows were read"
+        elif not any(finding.severity != "advice" for finding in ask(exam, Stage.DATA)):
             with reporting(exam, "Reading the dataset"):
                 exam.coverage = _read_batch(exam) if pipeline.exact else _read_data(exam)
             _judge(exam)
     exam.findings = root_first([*exam.findings, *_only_in_evals(exam)])
     return exam
+
+
+def _why_not_read(pipeline: Pipeline) -> NotExamined | None:
+    if not pipeline.understood:
+        why = "Without knowing what reaches the collator, any verdict on the rows would be a guess."
+        return NotExamined("the data", why)
+    return would_be_used_up(pipeline)
 
 
 def _only_in_evals(exam: Exam) -> list[Finding]:

@@ -152,7 +152,8 @@ def has_own_sampler(loader: Any) -> bool:
     stock = torch_data.SequentialSampler, torch_data.RandomSampler
     if loader is None or isinstance(loader.dataset, torch_data.IterableDataset):
         return False
-    plain = type(loader.sampler) in stock and not getattr(loader.sampler, "_num_samples", None)
+    plain = type(loader.sampler) in stock and len(loader.sampler) == len(loader.dataset)
+    plain = plain and not getattr(loader.sampler, "replacement", False)
     return not plain or (loader.batch_size is None and loader.batch_sampler is not None)
 
 

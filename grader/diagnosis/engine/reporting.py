@@ -47,6 +47,7 @@ def _coverage(exam: Exam) -> str:
 
 def _gaps(exam: Exam) -> Iterator[NotExamined]:
     yield from exam.unexamined
+    yield from exam.pipeline.gaps
     failed = any(finding.severity != "advice" for finding in exam.findings)
     if exam.model is None:
         why = "No model was given, so its limits and its task weren't checked."
@@ -56,7 +57,8 @@ def _gaps(exam: Exam) -> Iterator[NotExamined]:
         yield NotExamined("a training step" if exam.trains else "the model", why)
     elif exam.trains and exam.steps and exam.steps[0].gradients is None and not failed:
         why = "The loss and the backward pass are your loop's own, so they weren't run."
-        yield NotExamined("the loss and its gradients", why)
+        if not exam.steps[0].backward_unsafe:
+            yield NotExamined("the loss and its gradients", why)
     if not failed and (strange := _strange_fields(exam)):
         why = f"No rule here knows what {listed(strange)} should hold."
         yield NotExamined(f"the values in {listed(strange)}", why)

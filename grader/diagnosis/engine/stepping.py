@@ -9,29 +9,29 @@ from grader.diagnosis.batch import Batch
 from grader.diagnosis.cause import NotExamined, Stage
 from grader.diagnosis.engine.asking import ask, explain, give_up
 from grader.diagnosis.exam import Exam, Failure
+from grader.diagnosis.probes.budget import Budget
 from grader.diagnosis.probes.model import Model, OutOfRange
 from grader.diagnosis.probes.shrinking import main_tensor, shrunk
-from grader.diagnosis.probes.source import Budget
 from grader.diagnosis.probes.step import Step
 from grader.diagnosis.wording import quote
 from grader.display.columns import IGNORED
 
 # A few rows stand for a costly batch: the two extremes of two fields.
 _MAX_ROWS = 4
-# About five steps of a model with 135 million weights, on one CPU core.
-_SECONDS = 10.0
+# On a CPU, the steps together pass a token through this many weights: seven of 135 million.
+_WEIGHTS_ON_A_CPU = 10**9
 
 
 def run_steps(exam: Exam, model: Model) -> None:
     """Take steps until one shows a fault. `exam.steps` gets those that ran to their end."""
-    pipeline, budget = exam.pipeline, Budget(_SECONDS)
+    pipeline, budget = exam.pipeline, Budget(exam.pipeline)
     what = "a training step" if exam.trains else "the model"
     if why := _why_not(exam, model):
         exam.unexamined.append(NotExamined(what, why))
         return
     for whole, places in _choose(exam, model).items():
-        if len(exam.steps) > 1 and budget.spent():
-            why = "The model is slow here, so it was run on only some of the extreme rows."
+        if _has_had_enough(model, len(exam.steps), budget):
+            why = "The model is costly to run here, so it was run on only some of the extreme rows."
             exam.unexamined.append(NotExamined(f"{what} on every extreme", why))
             return
         step = Step(pipeline, model, shrunk(pipeline, model, whole, places))
@@ -47,6 +47,11 @@ def run_steps(exam: Exam, model: Model) -> None:
             exam.unexamined.append(NotExamined(f"{what} on some rows", why))
         elif _explain(exam, step, error):
             return
+
+
+def _has_had_enough(model: Model, steps: int, budget: Budget) -> bool:
+    costly = model.device.type == "cpu" and (steps + 1) * model.cost_of_a_token > _WEIGHTS_ON_A_CPU
+    return steps > 1 and (costly or budget.spent())
 
 
 def _why_not(exam: Exam, model: Model) -> str:
@@ -74,11 +79,13 @@ def _explain(exam: Exam, step: Step, error: Exception) -> bool:
 
 
 def _row_by_row(exam: Exam, step: Step, error: Exception) -> Failure:
-    """The failure, with which of the batch's rows fail alone, as far as time allows."""
-    alone, budget = {}, Budget()
+    """The failure, with which of the batch's rows fail alone, as far as the budget allows."""
+    alone, budget = {}, Budget(exam.pipeline)
     rows = dict(zip(step.batch.numbers, step.batch.rows, strict=False))
     for number, row in rows.items():
-        if budget.spent() or not (cells := exam.pipeline.attempt([row] * 2)):
+        if _has_had_enough(step.model, len(alone), budget):
+            break
+        if not (cells := exam.pipeline.attempt([row] * 2)):
             break
         alone[number] = row if step.works(cells) else None
     return Failure(step.where, error, step.batch.numbers, alone, rows)

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 import torch
 
 from grader.diagnosis.cells import fields, leaves, sounds_like_labels
+from grader.diagnosis.probes import private
 from grader.display.columns import is_sequence
 
 _SLICE_ROWS = 16_384
@@ -63,7 +64,7 @@ class Column:
 def scan_arrow(dataset: Any, rows: Sequence[int] | None = None) -> dict[str, Column]:
     """Summarise a `datasets.Dataset`, or `rows` of it, from its Arrow buffers, slice by slice."""
     table = dataset.data.table
-    order = None if dataset._indices is None else dataset._indices.column(0).to_numpy()
+    order = private.row_order(dataset)
     if rows is not None:
         order = np.asarray(rows) if order is None else order[np.asarray(rows)]
     size = len(table) if order is None else len(order)

@@ -46,12 +46,24 @@ def _check_range(indices: Any, size: int, of_classes: bool) -> None:
 
 def _is_statistic(buffer: Any) -> bool:
     """Larger buffers are masks and tables of positions, which nothing writes to."""
-    return buffer is not None and buffer.numel() <= 2**20
+    return buffer.numel() <= 2**20
 
 
 def _under_adapters(table: Any) -> Any:
     """PEFT's wrapper for trainable tokens doesn't pass a table's size on."""
     return getattr(table, "original_module", table)
+
+
+def _unwrapped(module: Any) -> Any:
+    """The model inside the wrappers for several devices, and inside that of `torch.compile`."""
+    parallel = torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel
+    if isinstance(module, parallel) or type(module).__name__ == "OptimizedModule":
+        return _unwrapped(next(module.children()))
+    return module
+
+
+def _buffers_of(part: Any) -> dict[str, Any]:
+    return dict(part.named_buffers(recurse=False, remove_duplicate=False))
 
 
 def output_of(result: Any, name: str) -> Any:
@@ -79,13 +91,7 @@ class Model:
     """A user's model. `settings` are config values that hold while it is tried."""
 
     def __init__(self, module: Any, settings: Mapping[str, Any], main_fields: list[str]) -> None:
-        while True:
-            parallel = torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel
-            inner = module.module if isinstance(module, parallel) else None
-            inner = module._modules.get("_orig_mod", inner)
-            if inner is None:
-                break
-            module = inner
+        module = _unwrapped(module)
         self.module = module
         self.core = module.get_base_model() if hasattr(module, "get_base_model") else module
         self.settings, self.main_fields = dict(settings), main_fields
@@ -180,7 +186,7 @@ class Model:
     @contextmanager
     def trying(self, training: bool = False, **settings: Any) -> Iterator[None]:
         modes = [(part, part.training) for part in self.module.modules()]
-        buffers = [(part._buffers, dict(part._buffers)) for part, _ in modes if part._buffers]
+        buffers = [(part, _buffers_of(part)) for part, _ in modes]
         configs = {id(c): c for part, _ in modes if (c := vars(part).get("config")) is not None}
         try:
             with (
@@ -192,8 +198,10 @@ class Model:
                 for part, _ in modes:
                     part.training = training
                 # In training, batch norm writes its running statistics in place.
-                for held, saved in buffers if training else ():
-                    held.update({k: v.clone() for k, v in saved.items() if _is_statistic(v)})
+                for part, saved in buffers if training else ():
+                    for name, buffer in saved.items():
+                        if _is_statistic(buffer):
+                            setattr(part, name, buffer.clone())
                 for config in configs.values():
                     for name, value in (self.settings | settings).items():
                         if hasattr(config, name):
@@ -202,8 +210,10 @@ class Model:
         finally:
             for part, mode in modes:
                 part.training = mode
-            for held, saved in buffers:
-                held.update(saved)
+            for part, saved in buffers:
+                for name, buffer in saved.items():
+                    if getattr(part, name, None) is not buffer:
+                        setattr(part, name, buffer)
 
     def run(
         self, batch: Mapping[str, Any], call: Callable[..., Any] | None = None, **settings: Any

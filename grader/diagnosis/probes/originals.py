@@ -8,17 +8,18 @@ import datasets
 from torch.utils.data import Subset
 
 from grader.diagnosis.cells import Cells, fields
+from grader.diagnosis.probes.budget import VALUES_READ, Budget
 from grader.diagnosis.probes.pipeline import Pipeline
-from grader.diagnosis.probes.source import Budget
 
 # Reading a picture's header or a recording's length is quick, but a dataset may hold millions.
-_SECONDS_TO_SURVEY = 2.0
+_MAX_SURVEYED_ROWS = 5000
 
 
 class Originals:
     """The table under a transform, or the lists that a dataset of the user's own reads from."""
 
     def __init__(self, pipeline: Pipeline) -> None:
+        self.pipeline = pipeline
         data, self.order = pipeline.data, None
         if isinstance(data, Subset):
             data, self.order = data.dataset, data.indices
@@ -48,15 +49,15 @@ class Originals:
         return [_raw_columns(s) if isinstance(s, datasets.Dataset) else s for s in self.stores]
 
     def survey(self, wanted: Callable[[Any], Any]) -> Iterator[tuple[int, Cells]]:
-        """As many rows as there is time for, unless the first has no such cell."""
-        budget = Budget(_SECONDS_TO_SURVEY)
-        for number in range(self.size):
+        """The first rows, as many as the budget allows, unless the first has no such cell."""
+        budget = Budget(self.pipeline, VALUES_READ)
+        for number in range(min(self.size, _MAX_SURVEYED_ROWS)):
             cells = self.row(number, wanted)
             if not (cells or number):
                 return
             self.surveyed = number + 1
             yield number, cells
-            if budget.spent():
+            if budget.spent(cells):
                 return
 
 

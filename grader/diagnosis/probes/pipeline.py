@@ -13,7 +13,9 @@ import transformers
 from torch.utils.data import DataLoader, default_collate
 
 from grader.diagnosis.batch import Batch
+from grader.diagnosis.cause import NotExamined
 from grader.diagnosis.cells import TARGET_NAMES, Cells, clone, depth, fields
+from grader.diagnosis.probes import private
 from grader.diagnosis.probes.copies import stand_in_trainer
 from grader.diagnosis.probes.model import Model
 from grader.diagnosis.probes.reachable import is_tokenizer, reachable
@@ -49,6 +51,10 @@ class Pipeline:
     # The objects that trying the pipeline might change.
     parts: list[Any] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    # What the probes couldn't look at.
+    gaps: list[NotExamined] = field(default_factory=list)
+    # False where too little is known of what the trainer does to its rows to judge them.
+    understood: bool = True
 
     @property
     def unbatched(self) -> bool:
@@ -58,8 +64,7 @@ class Pipeline:
     @property
     def makes_own_batches(self) -> bool:
         """Whether the trainer builds the model's inputs after the collator, as GRPO's does."""
-        prepare = getattr(self.trainer, "_prepare_inputs", None)
-        return prepare is not None and not prepare.__module__.startswith("transformers")
+        return self.trainer is not None and private.prepares_own_inputs(self.trainer)
 
     @property
     def main_fields(self) -> list[str]:
@@ -277,14 +282,15 @@ def _read_trainer(pipeline: Pipeline, trainer: Any) -> dict[str, Any]:
 
 
 def _kept_columns(pipeline: Pipeline, model: Model) -> frozenset[str] | None:
-    trainer = pipeline.trainer
+    trainer, usual = pipeline.trainer, frozenset([*model.parameters, "label", "label_ids"])
     if trainer is None:
-        removes = pipeline.use == "trainer"
-        return frozenset([*model.parameters, "label", "label_ids"]) if removes else None
+        return usual if pipeline.use == "trainer" else None
     if not trainer.args.remove_unused_columns:
         return None
-    # Subclasses choose their own columns, so ask; then undo the caching.
-    before = trainer._signature_columns
-    trainer._set_signature_columns_if_needed()
-    kept, trainer._signature_columns = trainer._signature_columns, before
-    return frozenset(kept)
+    try:
+        return private.kept_columns(trainer)
+    except private.Unavailable as missing:
+        pipeline.gaps.append(missing.gap)
+        # Only the library's own trainers are known to keep the usual columns.
+        pipeline.understood = type(trainer).__module__.startswith("transformers.")
+        return usual.union(trainer.label_names)

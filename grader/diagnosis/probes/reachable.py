@@ -6,6 +6,7 @@ import io
 from contextlib import suppress
 from typing import Any
 
+import datasets
 import torch
 import transformers
 
@@ -49,7 +50,8 @@ def _held_by(value: Any) -> list[Any]:
         return []
     attributes = getattr(value, "__dict__", {})
     methods = [vars(type(value)).get(name) for name in ("__call__", "__getitem__", "__iter__")]
-    transform = attributes.get("_format_kwargs", {}).get("transform")
+    is_table = isinstance(value, datasets.Dataset)
+    transform = value.format["format_kwargs"].get("transform") if is_table else None
     return [*attributes.values(), *(held for held in (*methods, transform) if held is not None)]
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from grader.diagnosis.probes.reachable import is_read_from, reachable
+from grader.diagnosis.probes.reachable import is_read_from, is_tokenizer, reachable
 from grader.kit.randomness import seeded
 
 _MAX_COPIED_ITEMS = 10_000
@@ -28,7 +28,7 @@ def preserved(*objects: Any) -> Iterator[None]:
             _remember_generator(target, undo)
             homes = {base.__module__.partition(".")[0] for base in type(target).__mro__}
             if homes & {"transformers", "datasets"} and not isinstance(target, torch.nn.Module):
-                _remember_attributes(getattr(target, "__dict__", {}), undo)
+                _remember_attributes(target, undo)
             elif isinstance(target, torch.utils.data.Dataset) and hasattr(target, "__dict__"):
                 undo.callback(_forget_opened_files, vars(target), vars(target).copy())
         yield
@@ -40,12 +40,13 @@ def _forget_opened_files(attributes: dict[str, Any], before: dict[str, Any]) -> 
         _refill(attributes, before)
 
 
-def _remember_attributes(attributes: dict[str, Any], undo: ExitStack) -> None:
+def _remember_attributes(target: Any, undo: ExitStack) -> None:
+    attributes = getattr(target, "__dict__", {})
     for value in [attributes, *attributes.values()]:
         if type(value) in (dict, set, list) and len(value) <= _MAX_COPIED_ITEMS:
             undo.callback(_refill, value, value.copy())
     # Calling a fast tokenizer stores that call's padding and truncation in its backend.
-    backend = attributes.get("_tokenizer")
+    backend = getattr(target, "backend_tokenizer", None) if is_tokenizer(target) else None
     if backend is not None and hasattr(backend, "no_padding"):
         undo.callback(_set_backend, backend, backend.padding, backend.truncation)
 

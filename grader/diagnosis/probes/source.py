@@ -2,7 +2,6 @@
 
 import itertools
 import random
-import time
 from collections.abc import Iterator, Sized
 from typing import Any
 
@@ -10,25 +9,21 @@ import datasets
 import numpy as np
 from torch.utils import data as torch_data
 
-from grader.diagnosis.cells import bulk, clone
+from grader.diagnosis.cells import clone
+from grader.diagnosis.probes.budget import VALUES_READ, Budget
 from grader.diagnosis.probes.columns import Column, scan_arrow, scan_rows
 from grader.diagnosis.probes.pipeline import Pipeline
-from grader.diagnosis.probes.reachable import reachable
+from grader.diagnosis.probes.private import Unavailable
 from grader.diagnosis.wording import count
 
 _MAX_SAMPLED_ROWS = 10_000
 _MAX_SAMPLER_ROWS = 200_000
 
 
-class Budget:
-    """Ends a stage early where rows are slow to make or large to keep."""
-
-    def __init__(self, seconds: float = 5.0, values: int = 20_000_000) -> None:
-        self.deadline, self.values = time.monotonic() + seconds, values
-
-    def spent(self, *kept_rows: Any) -> bool:
-        self.values -= sum(map(bulk, kept_rows))
-        return self.values < 0 or time.monotonic() > self.deadline
+def is_stream(data: Any) -> bool:
+    streams = torch_data.IterableDataset | datasets.IterableDataset
+    indexed = isinstance(data, Sized) and hasattr(data, "__getitem__")
+    return isinstance(data, streams) or not indexed
 
 
 class Source:
@@ -44,13 +39,10 @@ class Source:
         self.stored: dict[str, Column] = {}
         self.unreadable: list[int] = []
         self.stream_error: Exception | None = None
-        self.one_shot = self.exhausted = False
+        self.exhausted = False
         # The rows that were singled out.
         self.odd: list[int] = []
-        streams = torch_data.IterableDataset | datasets.IterableDataset
-        self.streamed = isinstance(data, streams) or not (
-            isinstance(data, Sized) and hasattr(data, "__getitem__")
-        )
+        self.streamed = is_stream(data)
         if self.streamed:
             self.data = self._read_stream()
         self.size = len(self.data)
@@ -61,7 +53,7 @@ class Source:
 
     def _read_stream(self) -> list[Any]:
         rows: list[Any] = []
-        budget = Budget()
+        budget = Budget(self.pipeline)
         try:
             for row in itertools.islice(self.data, _MAX_SAMPLED_ROWS):
                 rows.append(row)
@@ -71,12 +63,6 @@ class Source:
                 self.exhausted = len(rows) < _MAX_SAMPLED_ROWS
         except Exception as error:
             self.stream_error = error
-        self.one_shot = any(isinstance(part, Iterator) for part in reachable(self.data))
-        if self.one_shot:
-            self.pipeline.note(
-                f"The data is a one-shot iterator, and this used up {count(len(rows), 'row')} "
-                "of it. Create it again before you train."
-            )
         return rows
 
     def fetch(self, numbers: list[int], data: Any = None) -> list[Any]:
@@ -102,7 +88,10 @@ class Source:
         if isinstance(data, torch_data.Subset):
             data, rows = data.dataset, data.indices
         if isinstance(data, datasets.Dataset):
-            self.columns = self.stored = scan_arrow(data, rows)
+            try:
+                self.columns = self.stored = scan_arrow(data, rows)
+            except Unavailable as missing:
+                self.pipeline.gaps.append(missing.gap)
         if not self.stored or data.format["type"] == "custom":
             self.columns = scan_rows(self._sample())
 
@@ -110,9 +99,9 @@ class Source:
         numbers = np.linspace(0, self.size - 1, min(self.size, _MAX_SAMPLED_ROWS)).round()
         step = self.pipeline.batch_size if self.transformed else 1
         groups = [numbers[i : i + step].astype(int).tolist() for i in range(0, len(numbers), step)]
-        budget = Budget()
+        budget, rows = Budget(self.pipeline, VALUES_READ), []
         for group in groups:
-            if len(self.unreadable) >= 20 or budget.spent():
+            if len(self.unreadable) >= 20 or budget.spent(*rows):
                 return
             try:
                 rows = self.data.__getitems__(group) if step > 1 else [self.data[group[0]]]
@@ -185,8 +174,6 @@ class Source:
     def _from_sampler(
         self, sampler: Any, wanted: int, odd: list[int]
     ) -> tuple[list[list[int]], list[list[int]]]:
-        if isinstance(sampler, Iterator) or isinstance(getattr(sampler, "sampler", 0), Iterator):
-            self.pipeline.note("The sampler is a one-shot iterator, now used. Create it again.")
         typical: list[list[int]] = []
         extra, seen, waiting = [], 0, set(odd)
         for batch in sampler:

@@ -10,6 +10,7 @@ import torch
 
 from grader.diagnosis.batch import Batch
 from grader.diagnosis.cells import TARGET_NAMES, Cells, clone
+from grader.diagnosis.probes import private
 from grader.diagnosis.probes.model import Model, moved, output_of
 from grader.diagnosis.probes.pipeline import Pipeline
 from grader.diagnosis.tasks import BARE, CAUSAL, SEQ2SEQ
@@ -28,6 +29,8 @@ class Step:
         self.logits_shape: tuple[int, ...] = ()
         # The largest gradient of each weight that got one; None if there was no backward pass.
         self.gradients: dict[str, float] | None = None
+        # True where there is no telling whether a backward pass would update the weights.
+        self.backward_unsafe = False
 
     @property
     def lacks_loss(self) -> bool:
@@ -90,9 +93,14 @@ class Step:
         return loss
 
     def _backward(self, loss: Any) -> None:
-        # A hook of this kind is how an optimizer steps during the backward pass.
-        stepping = any(w._post_accumulate_grad_hooks for w in self.model.module.parameters())
-        if self.trains and loss is not None and not stepping:
+        if not self.trains or loss is None:
+            return
+        try:
+            stepping = private.steps_during_backward(self.model.module)
+        except private.Unavailable as missing:
+            self.pipeline.gaps.append(missing.gap)
+            stepping = self.backward_unsafe = True
+        if not stepping:
             self.where, self.gradients = "The backward pass", {}
             if torch.is_tensor(loss) and loss.requires_grad:
                 with _measuring(self.model, self.gradients):

@@ -5,6 +5,8 @@ from typing import Any
 import datasets
 import numpy as np
 
+from grader.diagnosis.probes import private
+
 _METHODS = ("SFT", "DPO", "Reward", "KTO", "GRPO", "RLOO", "ORPO", "CPO")
 
 
@@ -32,8 +34,9 @@ def filtered_out(trainer: Any, dataset: Any) -> tuple[np.ndarray, Any]:
 
     TRL ends with a `filter`, which only hides rows: they are still in the table.
     """
-    if not method(trainer) or not isinstance(dataset, datasets.Dataset) or dataset._indices is None:
+    is_table = isinstance(dataset, datasets.Dataset)
+    kept = private.row_order(dataset) if method(trainer) and is_table else None
+    if kept is None:
         return np.zeros(0, int), []
-    kept = dataset._indices.column(0).to_numpy().astype(int)
-    gone = np.setdiff1d(np.arange(len(dataset.data)), kept)
+    gone = np.setdiff1d(np.arange(len(dataset.data)), kept.astype(int))
     return gone, datasets.Dataset(dataset.data, fingerprint="filtered-out").select(gone)

@@ -10,7 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from grader.diagnosis.cells import fields
-from grader.diagnosis.probes.source import Budget, Source
+from grader.diagnosis.probes import private
+from grader.diagnosis.probes.budget import Budget
+from grader.diagnosis.probes.source import Source
 
 STANDARD_ROLES = ("system", "developer", "user", "assistant", "tool", "function", "ipython")
 _MAX_PYTHON_ROWS = 10_000
@@ -23,6 +25,12 @@ _SCHEMA = pa.schema(
 def is_turns(value: Any) -> bool:
     first = value[0] if isinstance(value, list | tuple) and value else None
     return isinstance(first, Mapping) and bool({"role", "from", "content"} & first.keys())
+
+
+def _holds_media(feature: Any) -> bool:
+    described = repr(feature)
+    media = ("Image(", "Audio(", "Video(", "Pdf(")
+    return "decode=True" in described and any(kind in described for kind in media)
 
 
 def whole_chats(row: Mapping[str, Any]) -> list[list[Any]]:
@@ -50,13 +58,8 @@ class Turns:
     @cached_property
     def _readable(self) -> list[str]:
         """Pictures and sounds would be decoded, at a cost and to no purpose."""
-        decoded = self.data.features._column_requires_decoding
-        media = ("Image", "Audio", "Video", "Pdf")
-        return [
-            n
-            for n, kind in self.data.features.items()
-            if not (decoded[n] and any(m in repr(kind) for m in media))
-        ]
+        features = self.data.features.items()
+        return [name for name, kind in features if not _holds_media(kind)]
 
     @cached_property
     def table(self) -> pa.Table:
@@ -66,6 +69,10 @@ class Turns:
 
     def _from_arrow(self, name: str) -> pa.Table | None:
         if not isinstance(self.data, datasets.Dataset):
+            return None
+        try:
+            order = private.row_order(self.data)
+        except private.Unavailable:  # the scan has reported it
             return None
         chats = self.data.data.table[name]
         turns = pc.list_flatten(chats)
@@ -82,15 +89,15 @@ class Turns:
             silent = pc.and_(silent, pc.is_null(pc.struct_field(turns, "tool_calls")))
         lengths = pc.list_value_length(chats).fill_null(0).to_numpy()
         numbers = np.arange(len(chats))
-        if self.data._indices is not None:
+        if order is not None:
             numbers = np.full(len(chats), -1)
-            numbers[self.data._indices.column(0).to_numpy()] = np.arange(len(self.data))
+            numbers[order] = np.arange(len(self.data))
         rows = np.repeat(numbers, lengths)
         columns = [rows, pa.repeat(name, len(rows)), pc.struct_field(turns, "role"), silent]
         return pa.table(columns, schema=_SCHEMA).filter(pa.array(rows >= 0))
 
     def _from_rows(self, name: str) -> pa.Table:
-        size, budget, found = self.source.size, Budget(seconds=2), []
+        size, budget, found = self.source.size, Budget(self.source.pipeline), []
         data = self.data.select_columns(name) if self.source.arrow else None
         for number in np.linspace(0, size - 1, min(size, _MAX_PYTHON_ROWS)).round().astype(int):
             chat = (self.row(number) if data is None else data[int(number)]).get(name)

@@ -14,6 +14,7 @@ from grader.diagnosis.exam import Exam
 from grader.diagnosis.fix import Fix
 from grader.diagnosis.inputs._transcripts import Transcript, is_ctc, transcripts
 from grader.diagnosis.inputs.audio import Audio, sound_name
+from grader.diagnosis.probes import private
 from grader.diagnosis.probes.model import Model
 from grader.diagnosis.wording import count
 
@@ -54,8 +55,8 @@ CAUSE = Cause(
 
 # With no larger a share of the rows, `ctc_zero_infinity` is doing the job that it is meant for.
 MAX_STRAY_SHARE = 0.01
-_POSSIBLE = """\
-def possible(sound, labels, frames_of=model._get_feat_extract_output_lengths):
+_POSSIBLE = f"""\
+def possible(sound, labels, frames_of=model.{private.COUNT_FRAMES.name}):
     doubles = sum(a == b for a, b in zip(labels, labels[1:]))
     return bool(frames_of(torch.tensor(len(sound))) >= len(labels) + doubles)
 """
@@ -69,7 +70,7 @@ def _frames(model: Model, each: Transcript) -> int:
     length = values.shape[1] if mask is None else int(mask[each.place].sum())
     if depth(own) == values.ndim - 1:
         length = min(length, len(own))
-    return max(0, int(model.core._get_feat_extract_output_lengths(torch.tensor(length))))
+    return max(0, int(private.COUNT_FRAMES.of(model.core)(torch.tensor(length))))
 
 
 def _needed(model: Model, each: Transcript) -> int:
@@ -81,7 +82,7 @@ def _needed(model: Model, each: Transcript) -> int:
 @CAUSE.rule(Stage.CONTENT, reads=Audio)
 def _cannot_be_spelt(exam: Exam, audio: Audio) -> Findings:
     model, heard = exam.model, {clip.batch for clip in audio.clips}
-    if not (model and is_ctc(exam) and hasattr(model.core, "_get_feat_extract_output_lengths")):
+    if not (model and is_ctc(exam)):
         return
     texts = [each for each in transcripts(exam) if each.batch in heard]
     counts = {each: (_frames(model, each), _needed(model, each)) for each in texts}

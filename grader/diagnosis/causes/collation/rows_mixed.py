@@ -14,7 +14,6 @@ from grader.diagnosis.causes._redoing import collated, first_batches
 from grader.diagnosis.cells import TARGET_NAMES
 from grader.diagnosis.exam import Exam
 from grader.diagnosis.fix import Fix
-from grader.diagnosis.probes.source import Budget
 from grader.diagnosis.probes.step import Step
 
 CAUSE = Cause(
@@ -42,7 +41,7 @@ CAUSE = Cause(
     ),
 )
 
-_BATCHES, _SECONDS = 3, 2.0
+_BATCHES = 3
 # For each place in a batch: the rows that each of its parts could have come from.
 _Origins = list[list[set[int]]]
 
@@ -52,10 +51,9 @@ def _each_row_alone(exam: Exam) -> Findings:
     """What a row becomes alone shows where its parts went in the batch."""
     if exam.pipeline.has_library_collator or exam.found("labels-changed"):
         return
-    budget = Budget(_SECONDS)
     for batch in first_batches(exam, _BATCHES):
         places = list(range(len(batch.rows)))
-        if len(places) < 2 or budget.spent():
+        if len(places) < 2:
             continue
         whole = collated(exam, batch, places)
         alone = [each for place in places if (each := collated(exam, batch, [place]))]

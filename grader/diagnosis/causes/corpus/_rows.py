@@ -12,14 +12,13 @@ from torch.utils.data import Subset
 from grader.diagnosis.cells import Cells, depth, fields, is_text, label_name, sounds_like_labels
 from grader.diagnosis.exam import Exam
 from grader.diagnosis.inputs.tokens import IDS, MASK
-from grader.diagnosis.probes import fingerprints
-from grader.diagnosis.probes.source import Budget
+from grader.diagnosis.probes import fingerprints, private
+from grader.diagnosis.probes.budget import VALUES_READ, Budget
 from grader.diagnosis.tasks import CLASSIFY
 
 # Columns that name a row, and columns that lay it out. Neither is what the row says.
 _KEY = re.compile(r"(.*[_\W])?(id|idx|index|uid|uuid|guid)", re.IGNORECASE)
 _LAYOUT = re.compile(r".*(mask|masks|mapping)|token_type_ids|position_ids")
-_SECONDS_TO_READ = 2.0
 # Below one row in this many, gathering a selection costs less than reading its whole table.
 _SMALL_SHARE = 200
 # More distinct labels than this are scores or identities, not classes.
@@ -45,7 +44,7 @@ def stored_table(exam: Exam) -> tuple[Any, np.ndarray | None]:
         data, chosen = data.dataset, np.asarray(data.indices)
     if not isinstance(data, datasets.Dataset):
         return None, None
-    order = None if data._indices is None else data._indices.column(0).to_numpy()
+    order = private.row_order(data)
     return data, order if chosen is None else chosen if order is None else order[chosen]
 
 
@@ -99,7 +98,7 @@ class Contents:
         return exam.inputs.setdefault(cls, cls())
 
     def read(self, exam: Exam, names: list[str], stored: bool) -> Numbered:
-        """One number for each row's `names`. Of Python rows, for those that are read in time."""
+        """One number for each row's `names`. Of Python rows, for those that were scanned."""
         return self._stored(exam, names) if stored else _fetched(exam, names)
 
     def _stored(self, exam: Exam, names: list[str]) -> Numbered:
@@ -122,13 +121,14 @@ def _place_in_memory(column: Any) -> tuple[Any, ...]:
 
 
 def _fetched(exam: Exam, names: list[str]) -> Numbered:
-    found, budget = {}, Budget(_SECONDS_TO_READ)
+    found, budget = {}, Budget(exam.pipeline, VALUES_READ)
     mask = MASK if names[0] == IDS and MASK in exam.example else None
     for number in next(iter(exam.columns.values())).index.tolist():
-        if budget.spent():
-            break
-        for row in exam.source.attempt([number]):
+        rows = exam.source.attempt([number])
+        for row in rows:
             found[number] = fingerprints.of_row(fields(row), names, mask)
+        if budget.spent(*rows):
+            break
     return Numbered(np.array(list(found), int), np.array(list(found.values()), np.int64))
 
 

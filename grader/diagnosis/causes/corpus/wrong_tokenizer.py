@@ -12,6 +12,7 @@ from grader.diagnosis.cause import Cause, Example, Findings, NotExamined, Stage
 from grader.diagnosis.exam import Exam
 from grader.diagnosis.fix import Fix
 from grader.diagnosis.inputs.tokens import IDS, Line, Tokens
+from grader.diagnosis.probes import private
 from grader.diagnosis.probes.model import Model
 from grader.diagnosis.tasks import SEQ2SEQ
 
@@ -98,8 +99,8 @@ def _another_vocabulary(exam: Exam, tokens: Tokens) -> Findings:
 
 def _checkpoint(model: Model) -> str:
     """Where the weights came from. A model built from a config has learnt no vocabulary yet."""
-    loaded = "_weight_conversions" in vars(model.core)  # only from_pretrained sets this
-    return str(getattr(model.core, "name_or_path", "")) if loaded else ""
+    name = str(getattr(model.core, "name_or_path", ""))
+    return name if name and private.has_loaded_weights(model.core) else ""
 
 
 def _tokenizer_of(checkpoint: str) -> Any:

@@ -104,11 +104,11 @@ def _needs_the_cpu(pipeline: Pipeline) -> str:
 
 
 def _moves_its_inputs(model: Model, batch: Batch) -> bool:
-    # A model spread by device_map has hooks that do so; one of the user's own may too.
-    if hasattr(model.core, "_hf_hook"):
-        return True
-    inputs = model.keywords(batch.fields)
-    if model.standard or not model.runnable or inputs is None:
+    # `device_map` wraps `forward` in hooks that do so. A model of the user's own may do so too.
+    wrapped, inputs = "forward" in vars(model.core), model.keywords(batch.fields)
+    if not model.runnable or inputs is None:
+        return wrapped
+    if model.standard and not wrapped:
         return False
     try:
         model.run(inputs)

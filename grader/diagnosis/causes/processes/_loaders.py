@@ -7,17 +7,16 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any
-from unittest.mock import patch
 
 from grader.diagnosis.fix import Fix
+from grader.diagnosis.probes import private
+from grader.diagnosis.probes.budget import Budget
 from grader.diagnosis.probes.pipeline import Pipeline
 from grader.diagnosis.probes.reachable import reachable
 from grader.diagnosis.probes.restoring import preserved
-from grader.diagnosis.probes.source import Budget
 from grader.kit.randomness import seeded
 
 _MAX_ROWS = 10_000
-_SECONDS_TO_READ = 1.0
 
 
 def workers(pipeline: Pipeline) -> int:
@@ -61,9 +60,7 @@ def as_worker(pipeline: Pipeline, number: int, epoch: int = 0) -> Iterator[Any]:
     data = copy.deepcopy(pipeline.data) if prepare else copy.copy(pipeline.data)
     seed = 1000 * (epoch + 1) + number
     info = SimpleNamespace(id=number, num_workers=workers(pipeline), seed=seed, dataset=data)
-    # This is where a real worker keeps what `get_worker_info()` returns.
-    playing = patch("torch.utils.data._utils.worker._worker_info", info)
-    with playing, seeded(seed), preserved(*reachable(data, pipeline.collate)):
+    with private.playing_worker(info), seeded(seed), preserved(*reachable(data, pipeline.collate)):
         if prepare:
             prepare(number)
         yield data
@@ -84,11 +81,13 @@ def from_accelerate(value: Any, name: str) -> bool:
     return kind.__name__ == name and kind.__module__.startswith("accelerate.")
 
 
-def opening(stream: Iterable[Any], keep: int = 0) -> tuple[list[Any], int | None]:
+def opening(
+    pipeline: Pipeline, stream: Iterable[Any], keep: int = 0
+) -> tuple[list[Any], int | None]:
     """A stream's first rows, and its length if it ends soon."""
-    kept, length, budget = [], 0, Budget(_SECONDS_TO_READ)
+    kept, length, budget = [], 0, Budget(pipeline)
     for length, row in enumerate(itertools.islice(stream, _MAX_ROWS), start=1):
         kept += [row] * (length <= keep)
-        if budget.spent():
+        if budget.spent(row):
             return kept, None
     return kept, length if length < _MAX_ROWS else None

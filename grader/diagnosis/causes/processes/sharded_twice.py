@@ -16,6 +16,7 @@ from grader.diagnosis.causes.processes._loaders import (
 )
 from grader.diagnosis.exam import Exam
 from grader.diagnosis.fix import Fix
+from grader.diagnosis.probes import private
 
 CAUSE = Cause(
     "sharded-twice",
@@ -51,7 +52,7 @@ def _two_shardings(exam: Exam) -> Findings:
     ranks = pipeline.trainer.args.world_size if pipeline.trainer else 1
     if from_accelerate(data, "IterableDatasetShard"):
         ranks, data = data.num_processes, data.dataset
-    shares = getattr(getattr(data, "_distributed", None), "world_size", 1)
+    shares = getattr(private.rank_setting(data), "world_size", 1)
     first = "`split_dataset_by_node`"
     for sampler in samplers(pipeline.loader):
         if from_accelerate(sampler, "BatchSamplerShard"):
@@ -77,12 +78,12 @@ def _among_workers(exam: Exam) -> Findings:
     pipeline, count = exam.pipeline, workers(exam.pipeline)
     if not (2 <= count <= _MAX_PLAYED and isinstance(pipeline.data, IterableDataset)):
         return
-    if not exam.example or exam.source.one_shot or exam.source.unseen():
+    if not exam.example or exam.source.unseen():
         return
     read = 0
     for number in range(count):
         with as_worker(pipeline, number) as data:
-            length = opening(data)[1]
+            length = opening(pipeline, data)[1]
         if length is None:
             return
         read += length

@@ -10,6 +10,7 @@ from grader.diagnosis.cause import Cause, Example, Findings, NotExamined, Stage
 from grader.diagnosis.causes.processes._loaders import opening
 from grader.diagnosis.exam import Exam
 from grader.diagnosis.fix import Fix
+from grader.diagnosis.probes import private
 
 CAUSE = Cause(
     "shards-uneven",
@@ -45,14 +46,15 @@ _MAX_RANKS = 8
 @CAUSE.rule(Stage.LAST)
 def _count_each_share(exam: Exam) -> Findings:
     pipeline = exam.pipeline
-    setting = getattr(pipeline.data, "_distributed", None)
+    setting = private.rank_setting(pipeline.data)
     if setting is None or setting.world_size < 2 or not exam.trains or exam.split:
         return
     lengths = []
     for rank in range(min(setting.world_size, _MAX_RANKS)):
         share = copy.copy(pipeline.data)
-        share._distributed = dataclasses.replace(setting, rank=rank)
-        if (length := opening(share)[1]) is None:
+        with private.RANK_SETTING.set_to(share, dataclasses.replace(setting, rank=rank)):
+            length = opening(pipeline, share)[1]
+        if length is None:
             why = "The stream is too long to count each rank's share of it."
             yield NotExamined("whether the ranks take equally many steps", why)
             return

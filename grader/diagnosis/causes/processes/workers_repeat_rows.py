@@ -2,8 +2,6 @@
 loader to share out, so unless it asks which worker it is in, every copy yields every row.
 """
 
-from collections.abc import Iterator
-
 import datasets
 from torch.utils.data import IterableDataset
 
@@ -12,7 +10,7 @@ from grader.diagnosis.causes.processes._loaders import as_worker, opening, with_
 from grader.diagnosis.cells import fields
 from grader.diagnosis.exam import Exam
 from grader.diagnosis.probes import fingerprints
-from grader.diagnosis.probes.reachable import reachable
+from grader.diagnosis.probes.private import Unavailable
 from grader.diagnosis.wording import quote
 
 CAUSE = Cause(
@@ -59,11 +57,10 @@ def _played_in_turn(exam: Exam) -> Findings:
     ):
         return
     what = "how the workers share the stream"
-    if any(isinstance(part, Iterator) for part in reachable(data)):
-        yield NotExamined(what, "The stream can be read only once.")
-        return
     try:
         (first, length), (second, other) = (_read_by(exam, number) for number in (0, 1))
+    except Unavailable:
+        raise
     except Exception as error:
         yield NotExamined(what, f"Playing a worker's part raised {quote(error)}")
         return
@@ -83,5 +80,5 @@ def _played_in_turn(exam: Exam) -> Findings:
 def _read_by(exam: Exam, number: int) -> tuple[list[int], int | None]:
     """Fingerprints of the first rows that this worker would read, and how many it would read."""
     with as_worker(exam.pipeline, number) as data:
-        rows, length = opening(data, _COMPARED)
+        rows, length = opening(exam.pipeline, data, _COMPARED)
     return [fingerprints.of_row(cells, list(cells)) for cells in map(fields, rows)], length

@@ -48,7 +48,9 @@ CAUSE = Cause(
 )
 
 _GENERATORS = (np.random.Generator, np.random.RandomState, torch.Generator)
-_GLOBALS = (vars(random)["_inst"], np.random.mtrand._rand, torch.default_generator)
+# The modules' functions are methods of their global generators.
+_DRAWS: tuple[Any, ...] = (random.random, np.random.random)
+_GLOBALS = (*(draw.__self__ for draw in _DRAWS), torch.default_generator)
 
 
 @CAUSE.rule(Stage.LAST)

@@ -9,7 +9,7 @@ from grader.diagnosis.causes.corpus._rows import Numbered
 from grader.diagnosis.cells import fields, leaves
 from grader.diagnosis.exam import Exam
 from grader.diagnosis.inputs.tokens import IDS
-from grader.diagnosis.probes.source import Budget
+from grader.diagnosis.probes.budget import VALUES_READ, Budget
 
 _MAX_ROWS, _MAX_TOKENS, _MAX_VOCABULARY, _MAX_CLASSES = 1500, 128, 3000, 500
 _ROWS_AT_ONCE = 100
@@ -27,14 +27,14 @@ class Guesses:
 
 def sample(exam: Exam, labels: Numbered) -> Sample:
     chosen = np.random.default_rng(0).permutation(len(labels.rows))[:_MAX_ROWS]
-    found, budget = {}, Budget(1.0)
+    found, budget = {}, Budget(exam.pipeline, VALUES_READ)
     for start in range(0, len(chosen), _ROWS_AT_ONCE):
         some = chosen[start : start + _ROWS_AT_ONCE]
         rows = exam.source.attempt(labels.rows[some].tolist())
         for row, label in zip(rows, labels.values[some].tolist(), strict=False):
             if bag := _bag(fields(row)):
                 found[bag] = label
-        if budget.spent() or not found:
+        if budget.spent(*rows) or not found:
             break
     return found
 
