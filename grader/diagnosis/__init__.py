@@ -7,6 +7,7 @@ from grader.diagnosis.cause import Finding
 from grader.diagnosis.engine.reporting import report_on
 from grader.diagnosis.inputs import KINDS
 from grader.diagnosis.probes import pipeline
+from grader.diagnosis.probes.variables import Caller, caller
 from grader.diagnosis.report import Report
 
 __all__ = ["Finding", "Report", "diagnose", "diagnose_batch", "diagnose_names"]
@@ -27,14 +28,15 @@ def diagnose(
     "generate". A DataLoader or a Trainer brings its own collator and batch size.
     Nothing that is passed in is changed.
     """
-    return report_on(pipeline.for_data(KINDS, data, collate_fn, model, tokenizer, batch_size, use))
+    given = pipeline.for_data(KINDS, data, collate_fn, model, tokenizer, batch_size, use)
+    return report_on(given, caller())
 
 
 def diagnose_batch(batch: Any, model: Any, *, tokenizer: Any = None) -> Report:
     """Examine one training batch exactly as the model gets it, device included."""
-    return report_on(pipeline.for_batch(KINDS, batch, model, tokenizer))
+    return report_on(pipeline.for_batch(KINDS, batch, model, tokenizer), caller())
 
 
 def diagnose_names(names: Mapping[str, Any], use: str = "loop") -> Report:
     """Examine what a program left in `trainer`, `loader`, `dataset` or `batch`: the first there."""
-    return report_on(pipeline.for_names(KINDS, names, use))
+    return report_on(pipeline.for_names(KINDS, names, use), Caller(names))

@@ -84,7 +84,7 @@ def new_head(exam: Exam, task: Task, classes: int | None = None) -> Fix:
     size = f"config.num_labels, config.problem_type = {classes}, None\n" if classes else ""
     build = "type(model)" if model.task in (task, None) else f"{task.auto_class}.from_config"
     return Fix(
-        setup="# The new head is untrained. Make your optimizer after this.\n"
+        weights="# The new head is untrained. Make your optimizer after this.\n"
         f"config = copy.deepcopy(model.config)\n{size}"
         "body = model.base_model.state_dict()\n"
         f"model = {build}(config).to(model.device, model.dtype)\n"

@@ -1,41 +1,36 @@
 """Build the cure one cause at a time: run it on stand-ins, and diagnose what comes out."""
 
-import re
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
 
 import datasets
 
 from grader.diagnosis.cause import Finding
 from grader.diagnosis.engine.examination import examine
-from grader.diagnosis.engine.program import (
-    Passage,
-    commented,
-    has_own_sampler,
-    missing_names,
-    passage,
-    program,
-)
+from grader.diagnosis.engine.losses import losses, row_count
+from grader.diagnosis.engine.new_loader import has_own_sampler
+from grader.diagnosis.engine.old_keys import keeping_old_keys, new_names
+from grader.diagnosis.engine.passages import Passage, passage_for
+from grader.diagnosis.engine.program import Writer, commented
 from grader.diagnosis.engine.writing import snippet
 from grader.diagnosis.exam import Exam
 from grader.diagnosis.probes.copies import is_large, stand_ins
 from grader.diagnosis.probes.pipeline import for_names
 from grader.diagnosis.probes.restoring import preserved, quiet_and_seeded
+from grader.diagnosis.probes.variables import Variables
 from grader.diagnosis.wording import count, listed, quote
 
 # `map` takes about a fifth of a second over this many rows. Of more, a sample is tried.
 MAX_TRIED_ROWS = 2000
 # Each cure can uncover another fault, but no pipeline has had more than this many in a row.
 _MAX_PASSAGES = 10
-# Code that makes new weights, and code that changes a vocabulary, which can't be undone.
-_MAKES_WEIGHTS = re.compile(r"resize_token_embeddings|from_config|\(config\)|\.(to|float)\(")
-_ADDS_TOKENS = re.compile(r"\.add_(special_)?tokens\(")
 _Key = tuple[str, str | None, str, str]
 
 
-def cure(exam: Exam) -> tuple[str, bool, str]:
+def cure(exam: Exam, variables: Variables) -> tuple[str, bool, str]:
     """The program, whether it was run and then diagnosed clean, and a few words on that."""
-    return _Cure(exam).build() if _problems(exam) else ("", False, "")
+    return _Cure(exam, variables).build() if _problems(exam) else ("", False, "")
 
 
 def _problems(exam: Exam) -> list[Finding]:
@@ -47,8 +42,9 @@ def _key(finding: Finding) -> _Key:
 
 
 class _Cure:
-    def __init__(self, exam: Exam) -> None:
+    def __init__(self, exam: Exam, variables: Variables) -> None:
         self.first = self.now = exam
+        self.variables, self.writer = variables, Writer(exam.pipeline, variables)
         self.pipeline, self.samples = exam.pipeline, _samples(exam)
         self.passages: list[Passage] = []
         self.tried: list[Passage] = []
@@ -63,19 +59,23 @@ class _Cure:
             if not waiting:
                 break
             self._add([finding for finding in waiting if finding.cause == waiting[0].cause])
+        self._keep_old_keys()
         clean = not _problems(self.now) and self.passages == self.tried
         remaining = dict.fromkeys(self.left.get(_key(f), "") for f in _problems(self.now))
-        code = "\n\n".join(filter(None, [program(self.passages, self.pipeline), *remaining]))
+        code = "\n\n".join(filter(None, [self.writer.program(self.passages), *remaining]))
         on = "a sample of your rows" if self.samples else "copies of your objects"
         if clean:
             self.notes = [f"This was run on {on}, and a second diagnosis found no problem."]
         elif self.tried:
             self.notes.insert(0, f"Only a part of this could be run, on {on}.")
-        return code, clean, " ".join(dict.fromkeys([*self.notes, *self._dropped()]))
+        if self.tried:
+            self.notes += losses(self.first, self.now, self.samples, new_names(self.tried))
+            self.notes += self._other_splits()
+        return code, clean, " ".join(dict.fromkeys(self.notes))
 
     def _add(self, findings: list[Finding]) -> None:
         first, code = findings[0], ""
-        written = passage(findings, self.now, len(self.passages) + 1)
+        written = passage_for(findings, self.now, len(self.passages) + 1)
         if written is None:
             why = "belongs in your own code, so it wasn't tried"
         elif why := self._obstacle(written, first):
@@ -83,7 +83,8 @@ class _Cure:
         elif not (why := self._try(written, findings)):
             return
         if written not in self.passages:
-            code = commented(f"# {first.title}. To do by hand:\n{snippet(first.remedy, self.now)}")
+            by_hand = snippet(first.remedy, self.now, self.variables)
+            code = commented(f"# {first.title}. To do by hand:\n{by_hand}")
         self.left |= dict.fromkeys(map(_key, findings), code)
         self.notes.append(f"The fix for `{first.cause}` {why}.")
         if first.remedy.keep and first.rows:
@@ -92,9 +93,9 @@ class _Cure:
     def _obstacle(self, written: Passage, finding: Finding) -> str:
         """Why code that should work can't be tried here."""
         pipeline, model = self.pipeline, self.pipeline.model
-        if missing := missing_names(written.code, pipeline):
+        if missing := self.writer.missing(written):
             return f"needs {listed(sorted(missing))}, which wasn't passed, so it wasn't tried"
-        if model and _MAKES_WEIGHTS.search(finding.remedy.setup) and is_large(model.module):
+        if model and finding.remedy.weights and is_large(model.module):
             return "would copy a large model, so it wasn't tried"
         if finding.remedy.keep and has_own_sampler(pipeline.loader):
             return "drops rows, so your sampler has to be built anew, and it wasn't tried"
@@ -102,17 +103,8 @@ class _Cure:
 
     def _try(self, written: Passage, findings: list[Finding]) -> str:
         """Keep the passage if it cures the findings; otherwise say what happened."""
-        pipeline, code = self.pipeline, program([*self.tried, written], self.pipeline)
-        own = {"model"} if re.search(r"\bmodel\b[.,)]", code) else set()
-        own |= {"tokenizer"} if _ADDS_TOKENS.search(code) else set()
         try:
-            with quiet_and_seeded(), preserved(*pipeline.parts), _leaving_no_files():
-                names = stand_ins(pipeline.given, self.samples, own, pipeline.tokenizer)
-                exec(code, names)
-                passed = {name: names[name] for name in names if name in self._results()}
-                after = examine(
-                    for_names(pipeline.kinds, passed, pipeline.use, pipeline.batch_size)
-                )
+            after = self._run([*self.tried, written])
         except Exception as error:
             return f"raised {quote(error).rstrip('.')}"
         cured = {*self.cured, *map(_key, findings)}
@@ -120,36 +112,56 @@ class _Cure:
         back = set(map(_key, _problems(after))) & cured
         if back & {*map(_key, findings), *self.repeated}:
             return "was tried, and isn't enough for this pipeline"
-        if _size(after) == 0:
+        if row_count(after) == 0:
             return "would drop every row"
-        self.passages.append(written)
-        self.tried.append(written)
-        self.now, self.cured, self.repeated = after, cured, self.repeated | back
+        self._keep(written, after)
+        self.cured, self.repeated = cured, self.repeated | back
         return ""
 
-    def _results(self) -> set[str]:
-        given = set(self.pipeline.given)
-        return given | {"collator"} if "dataset" in given else given
+    def _keep(self, written: Passage, after: Exam) -> None:
+        self.passages.append(written)
+        self.tried.append(written)
+        self.now = after
 
-    def _dropped(self) -> Iterator[str]:
-        for name, exam in {"": self.first, **self.first.evals}.items():
-            now = self.now.evals.get(name) if name else self.now
-            before = len(self.samples[name]) if name in self.samples else _size(exam)
-            after = _size(now) if now else None
-            if before is not None and after is not None and after < before:
-                rows = f"{'at least ' * (name in self.samples)}{count(before - after, 'row')}"
-                yield f"It drops {rows} of {_size(exam):,}{f' in `{name}`' * bool(name)}."
+    def _keep_old_keys(self) -> None:
+        """Where this can't be done, the note says which keys went."""
+        if written := keeping_old_keys(self.first, self.now, self.tried):
+            with suppress(Exception):
+                after = self._run([*self.tried, written])
+                if set(map(_key, _problems(after))) <= set(map(_key, _problems(self.now))):
+                    self._keep(written, after)
 
+    def _run(self, passages: list[Passage]) -> Exam:
+        """Run the program as it will be shown, on stand-ins, and examine what it leaves."""
+        pipeline, code = self.pipeline, self.writer.program(passages)
+        variables = self.variables.by_role
+        copy_model = any("model" in each.names_read for each in passages)
+        with quiet_and_seeded(), preserved(*pipeline.parts), _leaving_no_files():
+            namespace: dict[str, Any] = {}
+            twins = stand_ins(pipeline.objects, self.samples, copy_model=copy_model)
+            for role, variable in variables.items():
+                variable.bind(namespace, twins[role])
+            exec(code, namespace)
+            left = {role: variables[role].read(namespace) for role in pipeline.given}
+            made = self.writer.roles["collator"]
+            if "dataset" in left and "collator" not in left and made in namespace:
+                left["collator"] = namespace[made]
+            return examine(for_names(pipeline.kinds, left, pipeline.use, pipeline.batch_size))
 
-def _size(exam: Exam) -> int | None:
-    return exam.source.size if hasattr(exam, "source") and not exam.source.streamed else None
+    def _other_splits(self) -> Iterator[str]:
+        """A fix for one item of a dict of splits leaves the rest as they were."""
+        for role in ("dataset", "loader"):
+            variable = self.variables.by_role.get(role)
+            if variable and variable.key and len(self.variables.namespace[variable.name]) > 1:
+                yield f"The rest of `{variable.name}` wasn't examined, and may need the same."
 
 
 def _samples(exam: Exam) -> dict[str, list[int]]:
     """For each large split: the rows that were collated, and those that findings name."""
     samples = {}
     for name, each in {"": exam, **exam.evals}.items():
-        if (_size(each) or 0) > MAX_TRIED_ROWS and not has_own_sampler(each.pipeline.loader):
+        large = (row_count(each) or 0) > MAX_TRIED_ROWS and not each.source.streamed
+        if large and not has_own_sampler(each.pipeline.loader):
             findings = [*each.findings, *(f for f in exam.findings if f.split == name)]
             groups = [*(batch.numbers for batch in each.batches), *(f.rows for f in findings)]
             rows = {*range(each.pipeline.batch_size), *each.source.odd}.union(*groups)

@@ -1,174 +1,136 @@
-"""Join fixes into one program, written for the names that were passed to `diagnose`."""
+"""Join passages into one program that is safe to paste: in the caller's names, and to run twice."""
 
 import ast
-from collections.abc import Mapping
-from dataclasses import dataclass
+import itertools
+import re
+from collections.abc import Iterable, Iterator
 from textwrap import indent
-from typing import Any
 
-from torch.utils import data as torch_data
-
-from grader.diagnosis.cause import Finding
-from grader.diagnosis.engine.writing import data_code, imports, names_in, renamed
-from grader.diagnosis.exam import Exam
+from grader.diagnosis.engine.new_loader import new_loader
+from grader.diagnosis.engine.passages import Edit, Passage
+from grader.diagnosis.engine.renaming import for_caller, names_in, renamed
+from grader.diagnosis.engine.writing import imports
 from grader.diagnosis.probes.pipeline import Pipeline
+from grader.diagnosis.probes.variables import Variables
 
-_IN_A_TRAINER = {"model": "trainer.model", "collator": "trainer.data_collator"}
-# Where a tokenizer or a processor that wasn't passed may be found.
+# Where a tokenizer or a processor that has no name may be found: an object, and its attributes.
 _HOLDERS = (
-    "trainer.processing_class",
-    "trainer.processing_class.tokenizer",
-    "trainer.data_collator.tokenizer",
-    "trainer.data_collator.processor",
-    "processor.tokenizer",
-    "collator.tokenizer",
-    "collator.processor",
-    "collator.processor.tokenizer",
-    "loader.collate_fn.tokenizer",
-    "loader.collate_fn.processor",
-    "dataset.tokenizer",
-    "loader.dataset.tokenizer",
+    ("trainer", "processing_class"),
+    ("trainer", "processing_class.tokenizer"),
+    ("collator", "tokenizer"),
+    ("collator", "processor"),
+    ("collator", "processor.tokenizer"),
+    ("dataset", "tokenizer"),
 )
-_LOADER_SETTINGS = (
-    "num_workers",
-    "pin_memory",
-    "timeout",
-    "worker_init_fn",
-    "generator",
-    "multiprocessing_context",
-    "prefetch_factor",
-    "persistent_workers",
-)
-
-
-@dataclass(frozen=True)
-class Passage:
-    """The code for one cause."""
-
-    code: str
-    loader: Mapping[str, Any]
-
-
-def passage(findings: list[Finding], exam: Exam, number: int) -> Passage | None:
-    """None where no part of the fix can be put to these objects."""
-    codes = [_code(finding, exam, number) for finding in findings]
-    fix = findings[0].remedy
-    if None in codes or not (any(codes) or (fix.loader and exam.pipeline.loader is not None)):
-        return None
-    lines = [f"# {findings[0].title}.", *dict.fromkeys(codes), commented(fix.upstream)]
-    return Passage("\n".join(filter(None, lines)), fix.loader)
 
 
 def commented(code: str) -> str:
     return indent(code, "# ", lambda line: not line.startswith("#"))
 
 
-def _code(finding: Finding, exam: Exam, number: int) -> str | None:
-    fix, pipeline = finding.remedy, exam.pipeline
-    suffix = f"_{number}" if number > 1 else ""
-    targets = _splits(finding, exam)
-    changes = [data_code(fix, each, f"mend{suffix}") for each in targets.values()]
-    if None in changes or (pipeline.exact and fix.collator):
-        return None
-    batch = fix.batch
-    if batch and not pipeline.exact:
-        batch = (
-            f"def collate{suffix}(rows, collate=collator):\n    batch = collate(rows)\n"
-            f"{indent(batch, '    ')}\n    return batch\n\ncollator = collate{suffix}"
-        )
-    setup = fix.setup
-    if "splits" in names_in(setup):
-        setup = f"splits = [{', '.join(targets)}]\n{setup}"
-    pieces = [renamed(setup, {"dataset": next(iter(targets))})]
-    pieces += [renamed(c or "", {"dataset": t}) for t, c in zip(targets, changes, strict=True)]
-    code = "\n".join(filter(None, [*pieces, fix.collator, batch]))
-    if pipeline.trainer is None:
-        return code
-    if "model" in names_in(code, ast.Store):
-        code += (
-            "\ntrainer.model_wrapped = model\n"
-            "trainer.label_names = transformers.utils.find_labels(type(model))"
-        )
-    return renamed(code, _IN_A_TRAINER)
+class Writer:
+    def __init__(self, pipeline: Pipeline, variables: Variables) -> None:
+        self.pipeline, self.variables = pipeline, variables
+        # The caller's expression for each role.
+        self.roles = {role: str(variable) for role, variable in variables.by_role.items()}
+        if trainer := self.roles.get("trainer"):
+            self.roles |= {"model": f"{trainer}.model", "collator": f"{trainer}.data_collator"}
+        elif loader := self.roles.get("loader"):
+            for part in ("dataset", "collator"):
+                self.roles[part] = variables.unused_name(f"{_as_a_name(loader)}_{part}")
+        elif "collator" not in self.roles:
+            self.roles["collator"] = variables.unused_name("collator")
 
+    def missing(self, passage: Passage) -> set[str]:
+        """The objects that it needs, which weren't passed and can't be reached."""
+        needed = passage.names_read & {"tokenizer", "processor", "model", "trainer", "loader"}
+        return {role for role in needed - set(self.roles) if not self._look_up(role)}
 
-def _splits(finding: Finding, exam: Exam) -> dict[str, Exam]:
-    """The datasets that a fix is for, each under the expression that stands for it."""
-    trainer = exam.pipeline.trainer
-    if trainer is None:
-        return {"dataset": exam}
-    own = "trainer.eval_dataset" if trainer.train_dataset is None else "trainer.train_dataset"
-    chosen = {} if finding.split and not finding.remedy.every_split else {own: exam}
-    for name, other in exam.evals.items():
-        same = any((f.cause, f.column) == (finding.cause, finding.column) for f in other.findings)
-        if name == finding.split or (same and not finding.split) or finding.remedy.every_split:
-            key = f"[{name!r}]" if isinstance(trainer.eval_dataset, Mapping) else ""
-            chosen[f"trainer.eval_dataset{key}"] = other
-    return chosen or {own: exam}
+    def program(self, passages: list[Passage]) -> str:
+        if not passages:
+            return ""
+        opening = list(self._opening({name for each in passages for name in each.names_read}))
+        edits = [*opening, *(edit for each in passages for edit in each.edits)]
+        parts = [self._guarded(opening), *map(self._passage, passages), self._memory(edits)]
+        code = self._around_a_loader("\n\n".join(filter(None, parts)), passages)
+        named = for_caller(imports(code) + code, self.roles, self.variables)
+        return "\n".join([*self._what_to_bind(code), named, *self._what_to_rebuild(code)])
 
+    def _passage(self, passage: Passage) -> str:
+        code, upstream = self._guarded(passage.edits), commented(passage.fix.upstream)
+        return "\n".join(filter(None, [f"# {passage.title}.", code, upstream]))
 
-def program(passages: list[Passage], pipeline: Pipeline) -> str:
-    body = "\n\n".join(each.code for each in passages)
-    options = {name: value for each in passages for name, value in each.loader.items()}
-    before = list(_finding_the_rest(names_in(body, ast.Load), pipeline).values())
-    after = []
-    if pipeline.loader is not None and (options or names_in(body) & {"dataset", "collator"}):
-        before.insert(0, "dataset, collator = loader.dataset, loader.collate_fn")
-        after.append(_new_loader(pipeline.loader, options))
-    code = "\n\n".join(filter(None, ["\n".join(before), body, *after]))
-    return imports(code) + code
+    def _guarded(self, edits: Iterable[Edit]) -> str:
+        """The edits, each skipped for an object that an earlier run of the program has left."""
+        blocks = []
+        for subjects, same in itertools.groupby(edits, lambda edit: edit.once_for):
+            code = "\n".join(edit.code for edit in same)
+            tests = [f'{s} is not globals().get("{self._remembered_as(s)}")' for s in subjects]
+            blocks.append(f"if {' or '.join(tests)}:\n{indent(code, '    ')}" if tests else code)
+        return "\n".join(blocks)
 
+    def _memory(self, edits: list[Edit]) -> str:
+        subjects = dict.fromkeys(subject for edit in edits for subject in edit.once_for)
+        lines = [f"{self._remembered_as(subject)} = {subject}" for subject in subjects]
+        return "\n".join(["# So that running this again changes nothing.", *lines]) if lines else ""
 
-def missing_names(code: str, pipeline: Pipeline) -> set[str]:
-    """The objects that some code needs, which weren't passed and can't be reached."""
-    needed = names_in(code, ast.Load) & {"tokenizer", "processor", "model", "trainer", "loader"}
-    return needed - set(pipeline.given) - set(_finding_the_rest(needed, pipeline))
+    def _remembered_as(self, subject: str) -> str:
+        return self.variables.unused_name(f"fixed_{_as_a_name(renamed(subject, self.roles))}")
 
+    def _opening(self, needed: set[str]) -> Iterator[Edit]:
+        """Statements that name what the user passed only inside another object, or not at all."""
+        for role in sorted(needed & {"tokenizer", "processor"} - set(self.roles)):
+            if edit := self._look_up(role):
+                yield edit
+        given = self.pipeline.given
+        if "collator" in needed and "dataset" in given and "collator" not in given:
+            default = "torch.utils.data.default_collate"
+            if self.pipeline.use == "trainer":
+                pads = "tokenizer" in given
+                default = "DataCollatorWithPadding(tokenizer)" if pads else "DefaultDataCollator()"
+            yield Edit(f"collator = {default}")
 
-def _finding_the_rest(needed: set[str], pipeline: Pipeline) -> dict[str, str]:
-    """Statements that name the objects which the user passed only inside another."""
-    found = {}
-    for name in sorted(needed & {"tokenizer", "processor"} - set(pipeline.given)):
-        wanted = getattr(pipeline, name)
-        if wanted is not None and pipeline.given.get("tokenizer") is wanted:
-            found[name] = "processor = tokenizer"
-        for path in _HOLDERS:
-            root, *attributes = path.split(".")
-            value = pipeline.given.get(root)
-            for attribute in attributes:
+    def _look_up(self, role: str) -> Edit | None:
+        pipeline = self.pipeline
+        wanted = pipeline.objects.get(role)
+        if wanted is None:
+            return None
+        if pipeline.given.get("tokenizer") is wanted:
+            return Edit(f"{role} = tokenizer")
+        holders = {"trainer": pipeline.trainer, "collator": pipeline.collate}
+        if pipeline.trainer is None:
+            holders["dataset"] = pipeline.data
+        for holder, path in _HOLDERS:
+            value = holders.get(holder)
+            for attribute in path.split("."):
                 value = getattr(value, attribute, None)
-            if value is wanted and wanted is not None:
-                found.setdefault(name, f"{name} = {path}")
-    if "collator" in needed and "dataset" in pipeline.given and "collator" not in pipeline.given:
-        default = "torch.utils.data.default_collate"
-        if pipeline.use == "trainer":
-            pads = pipeline.given.get("tokenizer") is not None
-            default = "DataCollatorWithPadding(tokenizer)" if pads else "DefaultDataCollator()"
-        found["collator"] = f"collator = {default}"
-    return found
+            if value is wanted:
+                # What the program puts in a collator's or a dataset's place may not hold it.
+                return Edit(f"{role} = {holder}.{path}", () if holder == "trainer" else (holder,))
+        return None
+
+    def _around_a_loader(self, code: str, passages: list[Passage]) -> str:
+        loader = self.pipeline.loader
+        options = {name: value for each in passages for name, value in each.fix.loader.items()}
+        if loader is None or not (options or names_in(code) & {"dataset", "collator"}):
+            return code
+        opening = "dataset, collator = loader.dataset, loader.collate_fn"
+        return "\n\n".join([opening, code, new_loader(loader, options)])
+
+    def _what_to_bind(self, code: str) -> Iterator[str]:
+        names = names_in(code)
+        if self.pipeline.trainer is not None and names & {"model", "collator"}:
+            names = names - {"model", "collator"} | {"trainer"}
+        for role in self.variables.unbound:
+            if role in names:
+                yield f"# First bind `{self.roles[role]}` to the {role} that you passed."
+
+    def _what_to_rebuild(self, code: str) -> Iterator[str]:
+        rebound = sorted(names_in(code, ast.Store) & {"dataset", "collator"}, reverse=True)
+        if rebound and "dataset" in self.pipeline.given:
+            names = " and ".join(f"`{self.roles[role]}`" for role in rebound)
+            yield f"# Build your DataLoader or Trainer after this, with {names}."
 
 
-def has_own_sampler(loader: Any) -> bool:
-    stock = torch_data.SequentialSampler, torch_data.RandomSampler
-    if loader is None or isinstance(loader.dataset, torch_data.IterableDataset):
-        return False
-    plain = type(loader.sampler) in stock and len(loader.sampler) == len(loader.dataset)
-    plain = plain and not getattr(loader.sampler, "replacement", False)
-    return not plain or (loader.batch_size is None and loader.batch_sampler is not None)
-
-
-def _new_loader(loader: Any, changed: Mapping[str, Any]) -> str:
-    """A DataLoader like the old one, since a loader's dataset can't be replaced."""
-    settings = {"batch_size": repr(loader.batch_size), "drop_last": repr(loader.drop_last)}
-    if loader.batch_size is None and loader.batch_sampler is not None:
-        settings = {"batch_sampler": "loader.batch_sampler"}
-    elif has_own_sampler(loader) and "shuffle" not in changed:
-        settings["sampler"] = "loader.sampler"
-    elif not isinstance(loader.dataset, torch_data.IterableDataset):
-        settings["shuffle"] = repr(isinstance(loader.sampler, torch_data.RandomSampler))
-    # The last three of these need workers.
-    kept = _LOADER_SETTINGS[:-3] if changed.get("num_workers") == 0 else _LOADER_SETTINGS
-    settings |= {name: f"loader.{name}" for name in kept if getattr(loader, name)}
-    settings |= {"collate_fn": "collator"} | {name: repr(value) for name, value in changed.items()}
-    lines = "".join(f"    {name}={value},\n" for name, value in settings.items())
-    return f"loader = DataLoader(\n    dataset,\n{lines})"
+def _as_a_name(expression: str) -> str:
+    return "_".join(re.findall(r"[^\W_]+", expression))

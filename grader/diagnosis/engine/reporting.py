@@ -12,17 +12,19 @@ from grader.diagnosis.engine.writing import snippet
 from grader.diagnosis.exam import Exam
 from grader.diagnosis.probes.pipeline import Pipeline
 from grader.diagnosis.probes.restoring import preserved, quiet_and_seeded
+from grader.diagnosis.probes.variables import Caller, variables_of
 from grader.diagnosis.report import Report
 from grader.diagnosis.wording import count, listed
 from grader.display.style import Picture
 
 
-def report_on(pipeline: Pipeline) -> Report:
+def report_on(pipeline: Pipeline, caller: Caller) -> Report:
+    variables = variables_of(pipeline, caller)
     exam = examine(pipeline)
     gaps = [*_gaps(exam), *(gap for other in exam.evals.values() for gap in other.unexamined)]
-    fix, tried, fix_note = cure(exam)
+    fix, tried, fix_note = cure(exam, variables)
     return Report(
-        [replace(f, fix=snippet(f.remedy, exam), mend=None) for f in exam.findings],
+        [replace(f, fix=snippet(f.remedy, exam, variables), mend=None) for f in exam.findings],
         _coverage(exam),
         list(dict.fromkeys([*pipeline.notes, *(gap.why for gap in gaps)])),
         exam.tokenizer,

@@ -1,6 +1,7 @@
 """Take real steps: on ordinary rows, and on the extremes of every field."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
@@ -80,7 +81,8 @@ def _explain(exam: Exam, step: Step, error: Exception) -> bool:
 
 def _row_by_row(exam: Exam, step: Step, error: Exception) -> Failure:
     """The failure, with which of the batch's rows fail alone, as far as the budget allows."""
-    alone, budget = {}, Budget(exam.pipeline)
+    alone: dict[int, Any] = {}
+    budget = Budget(exam.pipeline)
     rows = dict(zip(step.batch.numbers, step.batch.rows, strict=False))
     for number, row in rows.items():
         if _has_had_enough(step.model, len(alone), budget):

@@ -1,15 +1,16 @@
 """Write a fix as code that suits the pipeline's own kind of dataset."""
 
-import ast
-from collections.abc import Mapping, Sized
+from collections.abc import Sized
 from textwrap import indent
 
 import datasets
 import torch
 import transformers
 
+from grader.diagnosis.engine.renaming import names_in, renamed
 from grader.diagnosis.exam import Exam
 from grader.diagnosis.fix import Fix
+from grader.diagnosis.probes.variables import Variables
 
 _IMPORTS = {
     "copy": "import copy",
@@ -51,17 +52,18 @@ def _is_table(data: object) -> bool:
     return isinstance(data, datasets.Dataset | datasets.IterableDataset) and not transformed
 
 
-def snippet(fix: Fix, exam: Exam) -> str:
+def snippet(fix: Fix, exam: Exam, variables: Variables) -> str:
     """One finding's fix, to be put by hand where it belongs."""
     data = data_code(fix, exam, "mend") or fix.dataset
     if fix.row and not _is_table(exam.pipeline.data):
         data = f"# Where each row is made:\n{fix.row}"
     options = ", ".join(f"{name}={value!r}" for name, value in fix.loader.items())
     loader = options and f"loader = DataLoader(..., {options})"
-    pieces = (fix.setup, data, fix.collator, fix.batch, loader)
+    pieces = (fix.setup, fix.weights, data, fix.collator, fix.batch, loader)
     code = "\n".join(filter(None, pieces))
     code = f"splits = [dataset]\n{code}" if "splits" in names_in(code) else code
-    return (imports(code) + "\n".join(filter(None, [code, fix.upstream]))).strip()
+    code = renamed(imports(code) + code, {r: str(v) for r, v in variables.by_role.items()})
+    return "\n".join(filter(None, [code, fix.upstream])).strip()
 
 
 def data_code(fix: Fix, exam: Exam, mend: str) -> str | None:
@@ -74,7 +76,8 @@ def data_code(fix: Fix, exam: Exam, mend: str) -> str | None:
     unnamed = "[0]" in exam.example or "row" in exam.example
     if exam.pipeline.exact or unnamed or (fix.dataset and not fix.row):
         return None
-    define = [_function(mend, _on_lists(fix.row, exam))] if fix.row else []
+    body = _on_lists(fix.row, exam) if fix.row_needs_lists else fix.row
+    define = [_function(mend, body)] if fix.row else []
     mend, name = mend if fix.row else "dict", mend.title().replace("_", "") + "Rows"
     if isinstance(data, list | tuple):
         rows = f"{mend}(dict(row))" if fix.row else "row"
@@ -89,7 +92,7 @@ def data_code(fix: Fix, exam: Exam, mend: str) -> str | None:
         "dataset = torch.utils.data.Subset(dataset, kept)"
     )
     wrapper = [_MENDED_ROWS.format(name=name, mend=mend)] if fix.row else []
-    return "\n".join([*[subset] * bool(fix.keep), *define, *wrapper])
+    return "\n".join([*([subset] if fix.keep else []), *define, *wrapper])
 
 
 def _for_a_table(fix: Fix, data: datasets.Dataset, mend: str) -> str:
@@ -124,29 +127,11 @@ def _function(name: str, body: str) -> str:
     return f"def {name}(row):\n{indent(body, '    ')}\n    return row\n"
 
 
-def _names(code: str) -> list[ast.Name]:
-    return [node for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Name)]
-
-
-def names_in(code: str, context: type = ast.expr_context) -> set[str]:
-    return {node.id for node in _names(code) if isinstance(node.ctx, context)}
-
-
-def renamed(code: str, names: Mapping[str, str]) -> str:
-    """The code with some variables replaced by expressions. Strings and comments stay."""
-    # The positions in a syntax tree count bytes.
-    lines = code.encode().split(b"\n")
-    for node in sorted(_names(code), key=lambda node: -node.col_offset):
-        if node.id in names:
-            line, new = lines[node.lineno - 1], names[node.id].encode()
-            lines[node.lineno - 1] = line[: node.col_offset] + new + line[node.end_col_offset :]
-    return b"\n".join(lines).decode()
-
-
 def imports(code: str) -> str:
     """The import statements that some code needs, and a blank line after them."""
     names, written = names_in(code), code.splitlines()
     lines = [line for name, line in _IMPORTS.items() if name in names and line not in written]
     classes = sorted(name for name in names if name[0].isupper() and name in transformers.__all__)
-    lines += [f"from transformers import {', '.join(classes)}"] * bool(classes)
+    if classes:
+        lines.append(f"from transformers import {', '.join(classes)}")
     return "\n".join([*lines, "\n"]) if lines else ""

@@ -12,15 +12,6 @@ from grader.diagnosis.cells import clone
 
 # A model with more weights than this isn't duplicated: that would take 400 MB in float32.
 MAX_COPIED_WEIGHTS = 100_000_000
-_HOLD_TOKENIZERS = (
-    "trainer",
-    "loader",
-    "collator",
-    "collate_fn",
-    "data_collator",
-    "processing_class",
-    "processor",
-)
 
 
 def is_large(model: Any) -> bool:
@@ -81,16 +72,16 @@ def _loader(loader: Any, rows: list[int] | None) -> Any:
 
 
 def stand_ins(
-    given: Mapping[str, Any], samples: Mapping[str, list[int]], own: set[str], tokenizer: Any
+    given: Mapping[str, Any], samples: Mapping[str, list[int]], *, copy_model: bool
 ) -> dict[str, Any]:
-    """`samples` are the rows to keep of a split, if not all. `own` says which of "model" and
-    "tokenizer" are copied. Otherwise they are shared, and the caller restores their settings."""
+    """`samples` are the rows to keep of a split, if not all. The tokenizer is shared, as the
+    model is without `copy_model`, and the caller restores their settings."""
     names = dict(given)
     if "trainer" in names:
         trainer = names["trainer"] = stand_in_trainer(names["trainer"])
         trainer.data_collator = copy.copy(trainer.data_collator)
         _sample_splits(trainer, samples)
-        if "model" in own:
+        if copy_model:
             trainer.model = trainer.model_wrapped = _model(trainer.model)
     if "loader" in names:
         names["loader"] = _loader(names["loader"], samples.get(""))
@@ -98,10 +89,8 @@ def stand_ins(
         names["dataset"] = _sample(names["dataset"], samples.get(""))
     for name in {"collator", "batch"} & set(names):
         names[name] = clone(names[name]) if name == "batch" else copy.copy(names[name])
-    if "model" in own and "model" in names:
+    if copy_model and "model" in names:
         names["model"] = _model(names["model"])
-    if "tokenizer" in own:
-        _swap(names, tokenizer, copy.deepcopy(tokenizer))
     return names
 
 
@@ -115,13 +104,3 @@ def _sample_splits(trainer: Any, samples: Mapping[str, list[int]]) -> None:
         trainer.eval_dataset = {k: _sample(v, samples.get(k)) for k, v in others.items()}
     else:
         trainer.eval_dataset = _sample(others, samples.get("eval"))
-
-
-def _swap(holder: dict[str, Any], old: Any, new: Any) -> None:
-    """Put `new` wherever `old` is held, copying each holder on the way."""
-    for name, value in holder.items():
-        if value is old:
-            holder[name] = new
-        elif name in _HOLD_TOKENIZERS and hasattr(value, "__dict__"):
-            holder[name] = copy.copy(value)
-            _swap(vars(holder[name]), old, new)

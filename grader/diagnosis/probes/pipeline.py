@@ -57,6 +57,11 @@ class Pipeline:
     understood: bool = True
 
     @property
+    def objects(self) -> dict[str, Any]:
+        """What was passed, and the tokenizer and the processor that were found in it."""
+        return _given(tokenizer=self.tokenizer, processor=self.processor) | self.given
+
+    @property
     def unbatched(self) -> bool:
         """Whether each item of the data is a batch already."""
         return self.loader is not None and self.loader.batch_sampler is None
@@ -175,6 +180,7 @@ def for_batch(kinds: Sequence[Any], batch: Any, model: Any, tokenizer: Any) -> P
     pipeline = Pipeline(kinds, batch, tokenizer=_checked_tokenizer(model, tokenizer), exact=True)
     pipeline.given = _given(batch=batch, model=model, tokenizer=tokenizer)
     pipeline.processor = tokenizer if _is_processor(tokenizer) else None
+    pipeline.parts = [tokenizer, pipeline.tokenizer]
     pipeline.model = None if model is None else Model(model, {}, pipeline.main_fields)
     return pipeline
 

@@ -99,7 +99,8 @@ class Source:
         numbers = np.linspace(0, self.size - 1, min(self.size, _MAX_SAMPLED_ROWS)).round()
         step = self.pipeline.batch_size if self.transformed else 1
         groups = [numbers[i : i + step].astype(int).tolist() for i in range(0, len(numbers), step)]
-        budget, rows = Budget(self.pipeline, VALUES_READ), []
+        budget = Budget(self.pipeline, VALUES_READ)
+        rows: list[Any] = []
         for group in groups:
             if len(self.unreadable) >= 20 or budget.spent(*rows):
                 return

@@ -72,7 +72,7 @@ def _letters_and_blank(exam: Exam, audio: Audio) -> Findings:
 
 def _new_head(size: int) -> Fix:
     return Fix(
-        setup=f"# As from_pretrained(..., vocab_size={size}) would: a new last layer.\n"
+        weights=f"# As from_pretrained(..., vocab_size={size}) would: a new last layer.\n"
         f"head = torch.nn.Linear(model.lm_head.in_features, {size})\n"
         "model.lm_head = head.to(model.device, model.dtype)\n"
         f"model.config.vocab_size = {size}"

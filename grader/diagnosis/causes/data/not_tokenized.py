@@ -12,11 +12,19 @@ from torch.utils.data import default_collate
 from grader.diagnosis.batch import Batch
 from grader.diagnosis.cause import Cause, Example, Finding, Findings, Stage
 from grader.diagnosis.causes._experiments import lacks_ids, needs_ids
-from grader.diagnosis.cells import LABEL_NAMES, Cells, depth, fields, is_text, sounds_like_labels
+from grader.diagnosis.cells import (
+    LABEL_NAMES,
+    depth,
+    fields,
+    is_text,
+    leaves,
+    sounds_like_labels,
+)
 from grader.diagnosis.exam import Exam, Failure
 from grader.diagnosis.fix import Fix, rename_column
 from grader.diagnosis.inputs.tokens import IDS
 from grader.diagnosis.probes.turns import is_turns
+from grader.diagnosis.tasks import CLASSIFY
 from grader.diagnosis.wording import brief, listed
 from grader.display.columns import is_sequence
 
@@ -42,6 +50,8 @@ CAUSE = Cause(
         """,
     ),
 )
+
+_ROWS_READ = 32
 
 
 def _why(exam: Exam) -> Finding:
@@ -69,30 +79,59 @@ def _why(exam: Exam) -> Finding:
                 rename_column(name, IDS),
                 column=name,
             )
-    return _only_text(cells)
+    return _only_text(exam)
 
 
-def _only_text(cells: Cells) -> Finding:
+def _only_text(exam: Exam) -> Finding:
+    cells = exam.example
     texts = [name for name in cells if is_text(cells[name]) and not sounds_like_labels(name)]
     text = max(texts, key=lambda name: len(str(cells[name])), default=None)
     held = f"{listed(cells)}, and no `input_ids`"
     fix = Fix(upstream="row = tokenizer(text, truncation=True)")
     if "row" in cells or "[0]" in cells:
         held, text = f"plain text, such as {brief(cells.get(text or 'row'))}", None
-    elif text:
-        words = ", is_split_into_words=True" * is_sequence(cells[text])
-        fix = Fix(
-            dataset="dataset = dataset.map(\n"
-            f"    lambda rows: tokenizer(rows[{text!r}], truncation=True{words}),\n"
-            f"    batched=True,\n    remove_columns={texts!r},\n)",
-            row=f"row.update(tokenizer(row.pop({text!r}), truncation=True{words}))",
-        )
+    elif texts:
+        fix = _tokenize(exam, texts)
     return CAUSE.finding(
         f"The rows hold {held}. The text was never turned into token ids, "
         "or the result of doing so was thrown away.",
         fix,
         column=text,
     )
+
+
+def _tokenize(exam: Exam, texts: list[str]) -> Fix:
+    """Every column of running text has to reach the model. Where it is unclear how, ask."""
+    rows = [exam.example, *(cells for batch in exam.batches[:1] for cells in batch.cells)]
+    if hasattr(exam, "source"):
+        rows += map(fields, exam.source.attempt(list(range(min(exam.source.size, _ROWS_READ)))))
+    prose = [name for name in texts if any(_is_prose(row.get(name)) for row in rows)]
+    inputs = prose or texts
+    is_pair = len(prose) == 2 and exam.model_task is CLASSIFY
+    if len(inputs) > 1 and not is_pair:
+        first, second = (f"row[{name!r}]" for name in inputs[:2])
+        return Fix(
+            upstream=f"# Which of {listed(inputs)} does the model read, and which does it write?\n"
+            f"row = tokenizer({first}, {second}, truncation=True)  # if it reads both\n"
+            f"row = tokenizer({first}, text_target={second})  # if it writes the second"
+        )
+    options = "truncation=True"
+    if is_sequence(exam.example[inputs[0]]):
+        options += ", is_split_into_words=True"
+    columns = ", ".join(f"rows[{name!r}]" for name in inputs)
+    cells = ", ".join(f"row.pop({name!r})" for name in inputs)
+    return Fix(
+        dataset="dataset = dataset.map(\n"
+        f"    lambda rows: tokenizer({columns}, {options}),\n"
+        f"    batched=True,\n    remove_columns={inputs!r},\n)",
+        row=f"row.update(tokenizer({cells}, {options}))",
+    )
+
+
+def _is_prose(cell: object) -> bool:
+    """Unlike a key or a file's name, it has spaces, or is in a script that needs none."""
+    text = " ".join(map(str, leaves(cell)))
+    return " " in text or not text.isascii()
 
 
 @CAUSE.rule(Stage.COLLATE_FAILED)

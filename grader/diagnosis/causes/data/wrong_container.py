@@ -69,10 +69,11 @@ def _not_rows(exam: Exam) -> Findings:
     first = next(iter(data.values()))
     of_rows = isinstance(first, list) and any(isinstance(row, Mapping) for row in first[:1])
     if isinstance(first, datasets.Dataset | datasets.IterableDataset) or of_rows:
+        split = "train" if "train" in data else next(iter(data))
         yield CAUSE.finding(
             f"The data is a {kind} that holds splits ({listed(data)}), not rows. "
             "A DataLoader asks it for row 0, and it has no such key.",
-            Fix(setup=f"dataset = dataset[{'train' if 'train' in data else next(iter(data))!r}]"),
+            Fix(setup=f"all_splits = dataset\ndataset = all_splits[{split!r}]"),
         )
     else:
         yield CAUSE.finding(

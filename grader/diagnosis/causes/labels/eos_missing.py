@@ -59,7 +59,11 @@ def _fix(exam: Exam, lines: list[Line], causal: bool, full: bool) -> Fix:
         )
     end = min(exam.vocabulary.ends)
     last = {name: {MASK: 1, "token_type_ids": 0}.get(name, end) for name in names}
-    append = f"for name, value in {last!r}.items():\n    row[name] = [*row[name], value]"
+    append = (
+        f"if list(row[{names[0]!r}][-1:]) != [{end}]:\n"
+        f"    for name, value in {last!r}.items():\n"
+        "        row[name] = [*row[name], value]"
+    )
     if causal and MASK in names and any(line.padded_beforehand for line in lines):
         real = "[value for value, seen in zip(row[name], mask) if seen]"
         unpad = f'mask = row["attention_mask"]\n{each_column(names, real)}'

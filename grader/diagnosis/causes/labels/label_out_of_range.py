@@ -65,7 +65,11 @@ def _fix(exam: Exam, value: int, classes: int) -> Fix:
     shifted = len(used) == classes == used[-1] - used[0] + 1
     if shifted or (len(used) == classes and bad.mean() > MAX_STRAY_SHARE):
         numbers = {old: new for new, old in enumerate(used)}
-        return Fix(row=f"{cell} = {numbers}.get(int({cell}), {cell})", every_split=not exam.split)
+        columns = [each.columns.get(name) for each in (exam, *exam.evals.values())]
+        if any(each is not None and IGNORED in each.low for each in columns):
+            numbers[IGNORED] = IGNORED
+        # No default: on labels that are renumbered already, this raises and merges no classes.
+        return Fix(row=f"{cell} = {numbers}[int({cell})]", every_split=not exam.split)
     if bad.mean() <= MAX_STRAY_SHARE or (value < 0 and not bad.all()):
         other = f"# If {value} really is a class, build the model with num_labels={highest + 1}."
         return Fix(keep=f"0 <= {cell} < {classes}", upstream=other if value > 0 else "")

@@ -84,7 +84,9 @@ def _where_the_batch_is(exam: Exam, batch: Batch) -> Findings:
         seen = f"`{name}` leaves the collator on {device}, and the model is on {model.device}."
         if model.device.type == "cpu":
             message = f"{seen} The data was moved, and the model seems to have been left behind."
-            yield CAUSE.finding(message, Fix(setup=f'model.to("{device}")'), "warning", column=name)
+            yield CAUSE.finding(
+                message, Fix(weights=f'model.to("{device}")'), "warning", column=name
+            )
         else:
             message = f"{seen} That is usual, as long as the loop moves each batch."
             yield CAUSE.finding(message, Fix(upstream=_MOVE), "advice", column=name)

@@ -91,7 +91,7 @@ def _reasons(exam: Exam, step: Step) -> Iterator[tuple[str, Fix, dict[str, Any]]
     why = f"The first layer whose output isn't finite is `{layer}`." if layer else why
     if any(weight.dtype == torch.float16 for weight in step.model.module.parameters()):
         why += " The weights are float16, which overflows above 65,504."
-        yield why, Fix(setup="model.float()  # for mixed precision, use autocast"), where
+        yield why, Fix(weights="model.float()  # for mixed precision, use autocast"), where
     yield why, Fix(upstream="torch.autograd.set_detect_anomaly(True)  # names the operation"), where
 
 

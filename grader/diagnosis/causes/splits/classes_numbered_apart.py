@@ -147,18 +147,19 @@ def _renumber(held: str, split: Exam, moves: dict[int, int], names: Names) -> Fi
         if {name.lower() for name in _declared(split).values()} <= set(map(str.lower, numbers)):
             align = f"align_labels_with_mapping({numbers!r}, {column!r})"
             if not getattr(split.pipeline.data, "format", {}).get("type"):
-                return Fix(setup=f"{held} = {held}.{align}")
+                return Fix(setup=f"{held} = {held}.{align}", rebinds=held)
             return Fix(
                 setup=f"form = {held}.format  # aligning needs plain labels\n"
                 f"{held} = {held}.with_format(None).{align}\n"
-                f'{held}.set_format(**form.pop("format_kwargs"), **form)'
+                f'{held}.set_format(**form.pop("format_kwargs"), **form)',
+                rebinds=held,
             )
     changed = f"{{**row, {column!r}: moves.get(int(row[{column!r}]), int(row[{column!r}]))}}"
     made = f"[{changed} for row in {held}]"
     # `map` would keep a ClassLabel's old names, and refuse a number beyond them.
     if hasattr(split.pipeline.data, "map") and not _declared(split):
         made = f"{held}.map(lambda row: {changed})"
-    return Fix(setup=f"moves = {moves!r}\n{held} = {made}")
+    return Fix(setup=f"moves = {moves!r}\n{held} = {made}", rebinds=held)
 
 
 def _by_words(exam: Exam, name: str, split: Exam) -> Iterator[Finding]:

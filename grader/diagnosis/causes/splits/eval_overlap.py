@@ -93,8 +93,9 @@ def _fix(exam: Exam, name: str, split: Exam, rows: list[int]) -> Fix:
     ):
         kept = f"{held}.select(unseen)" if selectable else f"[{held}[row] for row in unseen]"
         return Fix(
-            setup="# Run this once: it goes by row number. The rows stay in the training data.\n"
-            f"unseen = sorted(set(range(len({held}))) - set({rows}))\n{held} = {kept}"
+            setup="# This goes by row number. The rows stay in the training data.\n"
+            f"unseen = sorted(set(range(len({held}))) - set({rows}))\n{held} = {kept}",
+            rebinds=held,
         )
     return Fix(
         upstream="# Remove repeated rows, then split once, and use both sides of that one call:\n"

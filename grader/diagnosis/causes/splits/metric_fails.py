@@ -138,7 +138,7 @@ def _explain(exam: Exam, error: Exception, arrays: tuple[Any, Any], whole: bool)
         yield CAUSE.finding(
             "`compute_metrics` hands the labels to the tokenizer with -100 still in them, and that "
             "is no token's id. The run would stop at its first evaluation.",
-            Fix(setup=_REPLACE.format(pad=pad)),
+            Fix(setup=_REPLACE.format(pad=pad), rebinds="trainer.compute_metrics"),
             error=quote(error),
         )
     # A metric may rightly refuse a part of the split, but those refusals are of other kinds.

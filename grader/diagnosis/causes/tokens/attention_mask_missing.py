@@ -49,7 +49,10 @@ def _exposed(line: Line) -> bool:
 def _fix(line: Line, others: list[str]) -> Fix:
     misnamed = [name for name in others if "mask" in name and line.batch.tensor(name) is not None]
     if line.mask is None and misnamed:
-        return Fix(batch=f'batch["attention_mask"] = batch.pop({misnamed[0]!r})')
+        return Fix(
+            batch=f'batch["attention_mask"] = batch.pop({misnamed[0]!r})',
+            renames={misnamed[0]: MASK},
+        )
     return Fix(
         batch="# Keep the attention_mask that the tokenizer returns, or make it again:\n"
         f'batch["attention_mask"] = (batch["input_ids"] != {line.ids[~line.real][0]}).long()'

@@ -55,7 +55,7 @@ def _fix(exam: Exam, name: str, value: int) -> Fix:
     if exam.tokenizer is None:
         return Fix(upstream=f"{resize}  # if you added tokens; if not, use the model's tokenizer")
     if value in exam.tokenizer.added_tokens_decoder:
-        return Fix(setup=resize)
+        return Fix(weights=resize)
     return Fix(
         upstream="# These ids come from another model's tokenizer. Tokenize again with:\n"
         "tokenizer = AutoTokenizer.from_pretrained(model.name_or_path)"
