@@ -14,6 +14,7 @@ endef
 
 .DEFAULT_GOAL := setup
 .PHONY: setup lab test test-thorough test-colab test-colab-newer test-newest site badges pictures
+.PHONY: test-transformers-4.57 test-transformers-5.6
 
 # Only what a learner needs.
 lab: .venv/installed-lab
@@ -44,6 +45,15 @@ test-colab test-colab-newer: test-%:
 	.venv-$*/bin/python -m pip install --requirement pins/$*.txt pytest nbclient hypothesis
 	THOROUGH=1 SOLVED=1 AS_COLAB=1 .venv-$*/bin/pytest tests/notebooks
 	.venv-$*/bin/pytest tests/lessons tests/diagnosis
+
+# Environments that people train in. The package goes in last, and must change nothing there.
+test-transformers-4.57 test-transformers-5.6: test-%:
+	test -x .venv-$*/bin/pip || $(PYTHON) -m venv .venv-$*
+	.venv-$*/bin/python -m pip install --requirement pins/$*.txt pytest
+	.venv-$*/bin/python -m pip freeze --exclude-editable > .venv-$*/before.txt
+	.venv-$*/bin/python -m pip install --editable .
+	! .venv-$*/bin/python -m pip freeze | grep -vxFf - .venv-$*/before.txt
+	.venv-$*/bin/pytest tests/diagnosis
 
 test-newest:
 	$(PYTHON) -m venv --clear .venv-newest

@@ -31,7 +31,13 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [test-thorough, test-colab, test-colab-newer, test-newest]
+        target:
+          - test-thorough
+          - test-colab
+          - test-colab-newer
+          - test-newest
+          - test-transformers-4.57
+          - test-transformers-5.6
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5

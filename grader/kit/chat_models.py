@@ -104,6 +104,7 @@ def replies(
         list(conversations),
         add_generation_prompt=True,
         padding=True,
+        return_dict=True,
         return_tensors="pt",
         tokenizer_kwargs={"padding_side": "left"},
     ).to(model.device)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
-from huggingface_hub.errors import RemoteEntryNotFoundError, RepositoryNotFoundError
+from huggingface_hub.errors import EntryNotFoundError, RepositoryNotFoundError
 
 from grader import course
 from grader.errors import UserError
@@ -30,11 +30,14 @@ def cached(repo: str) -> str:
         for _ in range(2):
             for name in missing(repo):
                 hf_hub_download(repo, name)
-    except RemoteEntryNotFoundError:
-        raise UserError(f"{repo} has no file {name}. Correct its files in course.toml.") from None
     except RepositoryNotFoundError:
         raise UserError(f"The Hub has no model {repo}, or it needs a login to read.") from None
     except Exception as error:  # the Hub client has many ways to say that it got no file
+        # The same error, as a FileNotFoundError too, means that the Hub wasn't reached.
+        if isinstance(error, EntryNotFoundError) and not isinstance(error, FileNotFoundError):
+            raise UserError(
+                f"{repo} has no file {name}. Correct its files in course.toml."
+            ) from None
         raise UserError(
             f"{repo} isn't on this machine and couldn't be downloaded ({type(error).__name__}): "
             "connect to the internet and run this again, or run `grader doctor` once while online."

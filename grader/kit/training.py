@@ -1,8 +1,11 @@
 """The settings that keep a Trainer from cluttering a notebook or its folder."""
 
+from contextlib import suppress
+from importlib import metadata
 from typing import Any
 
 import torch
+from packaging.version import Version
 from transformers import TrainingArguments
 
 from grader.kit.data import scratch_folder
@@ -25,4 +28,12 @@ def trl_settings() -> dict[str, Any]:
     """`quiet_settings` for TRL's configs, without the defaults that are meant for large models."""
     renamed = hasattr(TrainingArguments, "activation_checkpointing")  # in transformers 5.23
     checkpointing = "activation_checkpointing" if renamed else "gradient_checkpointing"
-    return {**quiet_settings(), "bf16": False, checkpointing: False, "pad_to_multiple_of": None}
+    return {**quiet_settings(), "bf16": False, checkpointing: False, **_unpadded()}
+
+
+def _unpadded() -> dict[str, Any]:
+    """Before TRL 1, not every config has this setting, and none pads to a multiple unasked."""
+    with suppress(metadata.PackageNotFoundError):
+        if Version(metadata.version("trl")).major < 1:
+            return {}
+    return {"pad_to_multiple_of": None}

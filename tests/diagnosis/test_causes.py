@@ -11,6 +11,7 @@ from torch.utils.data import DataLoader
 
 from grader.diagnosis import reference
 from grader.diagnosis.causes import CAUSES
+from grader.kit.compatibility import too_old_for_lessons
 from tests.diagnosis.examples import error_of
 from tests.diagnosis.faults import FORMS
 from tests.diagnosis.media.errors import errors_of
@@ -66,6 +67,7 @@ def test_running_the_fix_cures_it(build):
     setup.run()
 
 
+@pytest.mark.skipif(bool(too_old_for_lessons()), reason="older libraries use other words")
 @pytest.mark.parametrize("message", reference.MESSAGES)
 def test_the_libraries_really_raise_each_documented_message(message):
     if message.startswith("mean must have") and find_spec("torchvision"):

@@ -88,7 +88,7 @@ def bos_before_the_answer(broken):
 def turn_ends_hidden(broken):
     tokenizer = kit.small_chat_tokenizer()
     tokenizer.pad_token = tokenizer.eos_token
-    rows = tokenizer.apply_chat_template(kit.chats(16))["input_ids"]
+    rows = tokenizer.apply_chat_template(kit.chats(16), return_dict=True)["input_ids"]
 
     def collate(rows):
         batch = tf.DataCollatorForSeq2Seq(tokenizer)(rows)
@@ -106,7 +106,9 @@ def reasoning_left_out(broken):
         chat[-1 if broken else -3]["reasoning_content"] = "The lamp is meant."
 
     def collate(rows):
-        rows = tokenizer.apply_chat_template([row["messages"] for row in rows])["input_ids"]
+        rows = tokenizer.apply_chat_template([row["messages"] for row in rows], return_dict=True)[
+            "input_ids"
+        ]
         return tf.DataCollatorForSeq2Seq(tokenizer)([{"input_ids": r, "labels": r} for r in rows])
 
     return causal([{"messages": chat} for chat in chats], tokenizer, collate)
@@ -282,9 +284,13 @@ def test_the_fault_is_named_and_its_twin_is_not(build):
 def test_a_collator_that_chooses_the_targets_cures_a_misplaced_mask():
     tokenizer, rows = kit.small_chat_tokenizer(), []
     for chat in kit.chats(16, 0, exchanges=1):
-        ids = tokenizer.apply_chat_template(chat)["input_ids"]
+        ids = tokenizer.apply_chat_template(chat, return_dict=True)["input_ids"]
         late = (
-            len(tokenizer.apply_chat_template(chat[:-1], add_generation_prompt=True)["input_ids"])
+            len(
+                tokenizer.apply_chat_template(
+                    chat[:-1], add_generation_prompt=True, return_dict=True
+                )["input_ids"]
+            )
             + 2
         )
         rows.append({"input_ids": ids, "labels": [-100] * late + ids[late:]})

@@ -63,7 +63,9 @@ class AsTrlWould:
 
         def ids(turns: Any, cue: bool) -> list[int]:
             template = self.tokenizer.apply_chat_template
-            return list(template(turns, tools, add_generation_prompt=cue)["input_ids"])
+            return list(
+                template(turns, tools, add_generation_prompt=cue, return_dict=True)["input_ids"]
+            )
 
         if not is_turns(prompt):
             return ids(list(answer), False), 0

@@ -77,5 +77,5 @@ def spoken(exam: Exam, transcript: Transcript) -> str:
     """The words of a transcript; none without a tokenizer."""
     if exam.tokenizer is None:
         return ""
-    ids = [token for token in transcript.targets.tolist() if 0 <= token < len(exam.tokenizer)]
+    ids = [token for token in transcript.targets.tolist() if 0 <= token < exam.vocabulary.size]
     return str(exam.tokenizer.decode(ids, skip_special_tokens=True))

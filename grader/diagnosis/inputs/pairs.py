@@ -80,7 +80,22 @@ class Pairs(Input):
             if ids is None or ids.ndim != 2:
                 return []
             sides.append(_sides(ids, mask, None if labels is None else labels != IGNORED))
-        return sides
+        return [self._after_prompts(batch, answers) for answers in sides]
+
+    def _after_prompts(self, batch: Batch, answers: list[Side]) -> list[Side]:
+        """TRL 0.24's DPO collator leaves it to the loss to join each prompt to its answer."""
+        ids, trainer = batch.array(f"prompt_{IDS}"), self.exam.pipeline.trainer
+        if ids is None or trl_trainer.method(trainer) != "DPO" or answers[0].start is not None:
+            return answers
+        prompts = _sides(ids, batch.array(f"prompt_{MASK}"), None)
+        limit = trl_trainer.option(trainer, "max_length")
+        keeps_end = trl_trainer.option(trainer, "truncation_mode") == "keep_end"
+        joined = []
+        for prompt, answer in zip(prompts, answers, strict=True):
+            whole = prompt.ids + answer.ids
+            skipped = max(0, len(whole) - limit) if limit and keeps_end else 0
+            joined.append(Side(whole[skipped:][:limit], max(0, len(prompt.ids) - skipped)))
+        return joined
 
     def _stacked(self, batch: Batch) -> list[list[Side]]:
         """All the chosen rows, and then all the rejected ones, as TRL's collators have them."""
@@ -105,10 +120,11 @@ class Pairs(Input):
         if all(len(side.ids) < self.limit for side in pair.sides):
             return False
         row = self.raw(pair.number)
-        if all(f"{side}_ids" in row for side in SIDES):
-            stored = [len(row.get("prompt_ids", ())) + len(row[f"{side}_ids"]) for side in SIDES]
-            if max(stored) > self.limit or trl_trainer.method(self.exam.pipeline.trainer):
-                return max(stored) > self.limit and row["chosen_ids"] != row["rejected_ids"]
+        prompt, chosen, rejected = (trl_trainer.ids_of(row, part) for part in ("prompt", *SIDES))
+        if chosen and rejected:
+            stored = len(prompt) + max(len(chosen), len(rejected))
+            if stored > self.limit or trl_trainer.method(self.exam.pipeline.trainer):
+                return stored > self.limit and chosen != rejected
         ended = not self.exam.vocabulary.specials.isdisjoint(pair.chosen.ids[-2:])
         differ = "chosen" not in row or row["chosen"] != row["rejected"]
         return pair.same and differ and not ended

@@ -84,7 +84,7 @@ class Prompts(Input):
             asked = tokenizer(prompt, return_tensors="pt")
         else:
             asked = tokenizer.apply_chat_template(
-                prompt, add_generation_prompt=True, return_tensors="pt"
+                prompt, add_generation_prompt=True, return_dict=True, return_tensors="pt"
             )
         batch = {
             name: asked[name].repeat(self.group, 1).to(model.device)

@@ -127,7 +127,7 @@ class Tokens(Input):
         if name not in self._wordings:
             tokenizer, specials = self.exam.tokenizer, self.exam.vocabulary.specials
             lines = self.sample if tokenizer is not None and len(self.sample) >= MIN_ROWS else []
-            size, texts = len(tokenizer or ()), self._wordings.setdefault(name, {})
+            size, texts = self.exam.vocabulary.size, self._wordings.setdefault(name, {})
             for line in lines:
                 ids = (line.tokens if name == IDS else line.targets).tolist()
                 ids = [int(token) for token in ids if 0 <= token < size and token not in specials]

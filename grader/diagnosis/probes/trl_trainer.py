@@ -1,5 +1,6 @@
 """What TRL's trainers do to their data. TRL itself is never imported."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import datasets
@@ -18,6 +19,11 @@ def method(trainer: Any) -> str | None:
 
 def option(trainer: Any, name: str) -> Any:
     return getattr(trainer.args, name, None) if method(trainer) else None
+
+
+def ids_of(row: Mapping[str, Any], part: str) -> list[int]:
+    """The stored ids of "prompt", "chosen" or "rejected", under TRL's new name or its old one."""
+    return list(row.get(f"{part}_ids", row.get(f"{part}_input_ids", ())))
 
 
 def config_with(trainer: Any, setting: str, remark: str = "") -> str:

@@ -22,6 +22,11 @@ class Vocabulary:
         return value if isinstance(value, int) else None
 
     @cached_property
+    def size(self) -> int:
+        """The tokenizer's, or 0. Before tokenizers 0.23, `len` takes milliseconds each time."""
+        return 0 if self.tokenizer is None else len(self.tokenizer)
+
+    @cached_property
     def ends(self) -> set[int]:
         """The ids at which generation stops."""
         ids = [self.special("eos")]
@@ -44,7 +49,7 @@ class Vocabulary:
         return self.tokenizer is not None and self.tokenizer.pad_token_id is None
 
     def spell(self, token: Any) -> str:
-        known = self.tokenizer is not None and 0 <= token < len(self.tokenizer)
+        known = 0 <= token < self.size
         return f"`{self.tokenizer.decode([int(token)])}`" if known else f"id {int(token)}"
 
     def starts_a_word(self, token: Any) -> bool:

@@ -3,13 +3,20 @@
 import re
 from pathlib import Path
 
+import pytest
 import trl
 from datasets import Dataset
+from packaging.version import Version
 from transformers import DataCollatorForSeq2Seq
 
 from grader import kit
 
 TEMPLATES = Path(trl.__file__).with_name("chat_templates")
+
+
+def needs_trl_1(why):
+    if Version(trl.__version__).major < 1:
+        pytest.skip(why)
 
 
 def tokenizer_for(family):
@@ -18,6 +25,7 @@ def tokenizer_for(family):
         tokenizer = kit.small_chat_tokenizer(family)
         tokenizer.eos_token = "<|eot|>" if family == "headers" else tokenizer.eos_token
         return tokenizer
+    needs_trl_1("TRL 0.24 has no templates of its own")
     tokenizer = kit.small_chat_tokenizer("brackets")
     tokenizer.chat_template = (TEMPLATES / f"{family}.jinja").read_text(encoding="utf-8")
     text = tokenizer.apply_chat_template(chats(1, exchanges=2)[0], tokenize=False)
@@ -62,6 +70,10 @@ def implicit(pairs):
 
 def trainer(method, rows, *, tokenizer=None, model=None, more=None, **options):
     tokenizer = tokenizer or kit.small_chat_tokenizer()
+    if options.get("assistant_only_loss") and "{% generation %}" not in tokenizer.chat_template:
+        needs_trl_1("TRL 0.24 can't mark the answers in a template")
+    if options.get("packing_strategy") == "bfd_split":
+        needs_trl_1("TRL 0.24 has no such strategy")
     head = {"head": "ForSequenceClassification", "num_labels": 1} if method == "Reward" else {}
     more = dict(more or {})
     if method in ("DPO", "KTO") and "peft_config" not in more:
@@ -89,7 +101,9 @@ def reward(rows, **options):
 
 
 def ids_of(turns, tokenizer, cue=False):
-    return tokenizer.apply_chat_template(turns, add_generation_prompt=cue)["input_ids"]
+    return tokenizer.apply_chat_template(turns, add_generation_prompt=cue, return_dict=True)[
+        "input_ids"
+    ]
 
 
 def labelled(chat, tokenizer, *, late=0, short=0, answers=slice(None)):

@@ -11,6 +11,7 @@ from transformers import DataCollatorForLanguageModeling, DataCollatorForSeq2Seq
 
 from grader import kit
 from grader.diagnosis import diagnose_names
+from grader.diagnosis.probes import trl_trainer
 from tests.diagnosis.chat.parts import (
     as_text,
     by_hand,
@@ -20,6 +21,7 @@ from tests.diagnosis.chat.parts import (
     ids_of,
     implicit,
     labelled,
+    needs_trl_1,
     raw,
     reward,
     sft,
@@ -58,8 +60,17 @@ def tokenizer_in(names):
     return names["trainer"].processing_class if "trainer" in names else names["tokenizer"]
 
 
+def rows_of(batch, field):
+    if field in batch:
+        return batch[field]
+    # TRL 0.24 keeps the parts of a pair apart.
+    prompts = batch[f"prompt_{field}"]
+    sides = (torch.cat([prompts, batch[f"{side}_{field}"]], 1) for side in ("chosen", "rejected"))
+    return [row for side in sides for row in side]
+
+
 def texts(names, field="input_ids"):
-    rows = [row for batch in batches(names) for row in batch[field]]
+    rows = [row for batch in batches(names) for row in rows_of(batch, field)]
     return [tokenizer_in(names).decode(row[row != -100]) for row in rows]
 
 
@@ -183,11 +194,15 @@ def cut_by_hand(broken, family):
 
 @fault("rows-filtered", loses_rows, 12, 44)
 def long_prompts(broken, limit):
+    if broken:
+        needs_trl_1("TRL 0.24 drops no rows here")
     return sft(completions(), max_length=limit if broken else 128)
 
 
 @fault("rows-filtered", loses_rows, "dpo", "reward")
 def long_pairs(broken, method):
+    if broken and method == "dpo":
+        needs_trl_1("TRL 0.24 drops no rows here")
     pairs = PAIRS[:12] + kit.preference_pairs(12, exchanges=3)
     return {"dpo": dpo, "reward": reward}[method](pairs, max_length=50 if broken else 128)
 
@@ -238,7 +253,7 @@ def one_token_short(broken, family):
 def pad_is_the_end_of_turn(broken):
     tokenizer = kit.small_chat_tokenizer()
     tokenizer.pad_token = "<|im_end|>" if broken else "<|endoftext|>"
-    rows = [tokenizer.apply_chat_template(chat) for chat in CHATS]
+    rows = [tokenizer.apply_chat_template(chat, return_dict=True) for chat in CHATS]
     return by_hand(rows, tokenizer, DataCollatorForLanguageModeling(tokenizer, mlm=False))
 
 
@@ -283,11 +298,13 @@ def marker_out_of_context(broken, kind):
 def prompt_is_no_prefix(names):
     row, tokenizer = names["trainer"].train_dataset[0], tokenizer_in(names)
     alone = tokenizer.encode(row["prompt"])
-    return row.get("prompt_ids", row.get("input_ids"))[: len(alone)] != alone
+    return (trl_trainer.ids_of(row, "prompt") or row["input_ids"])[: len(alone)] != alone
 
 
 @fault("prompt-seam", prompt_is_no_prefix, "sft", "dpo")
 def trailing_space(broken, method):
+    if broken and method == "dpo":
+        needs_trl_1("TRL 0.24 tokenizes the prompt apart, so nothing merges")
     build, rows = (sft, completions()) if method == "sft" else (dpo, PAIRS)
     return build(as_text(rows, " " * broken))
 
@@ -340,7 +357,7 @@ def prompts_cut_unequally(broken):
 def scores(words):
     def proof(names):
         row = names["trainer"].train_dataset[0]
-        return words in tokenizer_in(names).decode(row["chosen_ids"])
+        return words in tokenizer_in(names).decode(trl_trainer.ids_of(row, "chosen"))
 
     return proof
 
@@ -368,6 +385,8 @@ def the_prompt_in_the_answers(broken, form):
 
 @fault("prompts-differ", scores("user"))
 def another_question(broken):
+    if broken:
+        needs_trl_1("TRL 0.24 refuses these rows")
     rows = implicit(PAIRS)
     others = rows[1:] + rows[:1] if broken else rows
     return dpo(
@@ -383,6 +402,8 @@ def silence_is_chosen(broken, method):
 
 @fault("unknown-roles", shows("<|im_start|>gpt"), "dpo", "reward")
 def exported_pairs(broken, method):
+    if broken and method == "dpo":
+        needs_trl_1("TRL 0.24 refuses these rows")
     pairs = [{name: renamed(turns) for name, turns in pair.items()} for pair in implicit(PAIRS)]
     return {"dpo": dpo, "reward": reward}[method](pairs if broken else PAIRS)
 
@@ -397,6 +418,7 @@ def cue_is_no_prefix(names):
 def another_cue(broken, cue):
     tokenizer = kit.small_chat_tokenizer()
     if broken:
+        needs_trl_1("TRL 0.24 masks by the prompt's length, which makes this another fault")
         tokenizer.chat_template = tokenizer.chat_template.replace("assistant\n'", cue + "'")
     return sft(completions(), tokenizer=tokenizer)
 
@@ -416,7 +438,7 @@ def a_reward_loop_of_ones_own(broken):
             f"{name}_{side}": values
             for side in ("chosen", "rejected")
             for name, values in tokenizer.apply_chat_template(
-                [r[side] for r in rows], return_tensors="pt", **options
+                [r[side] for r in rows], return_tensors="pt", return_dict=True, **options
             ).items()
         }
 

@@ -51,7 +51,7 @@ def _letters_and_blank(exam: Exam, audio: Audio) -> Findings:
     pad = exam.tokenizer.pad_token_id if exam.tokenizer else None
     if beyond := [each for each in texts if each.targets.max() >= classes]:
         highest = max(int(each.targets.max()) for each in beyond)
-        size = max(highest + 1, len(exam.tokenizer or ()))
+        size = max(highest + 1, exam.vocabulary.size)
         why, fix = _space_for_delimiter(exam, classes) or ("", _new_head(size))
         yield CAUSE.finding(
             f"Row {beyond[0].number} has the label {beyond[0].targets.max()}, and the model's last "

@@ -7,6 +7,7 @@ from grader.diagnosis.inputs.tokens import IDS
 from grader.diagnosis.probes import trl_trainer
 
 LESSON = "10_chat"
+_PARTS = ("prompt", "chosen")
 
 _RELABEL = """\
 # Train each answer, from its header up to and including the token that ends it.
@@ -38,7 +39,7 @@ def relabel(chats: Chats) -> Fix:
 
 def on_raw_rows(exam: Exam, *, change: str = "", keep: str = "") -> Fix:
     """Change each raw `row`, or keep some. If they have been tokenized, that belongs upstream."""
-    if not any(name in exam.example for name in (IDS, "chosen_ids", "prompt_ids")):
+    if not (IDS in exam.example or any(trl_trainer.ids_of(exam.example, p) for p in _PARTS)):
         return Fix(row=change, keep=keep)
     name = trl_trainer.method(exam.pipeline.trainer)
     code = f"dataset = dataset.filter(lambda row: {keep})"

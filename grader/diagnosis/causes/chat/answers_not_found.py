@@ -32,11 +32,12 @@ CAUSE = Cause(
           from grader import kit
 
           tokenizer = kit.small_chat_tokenizer()
+          template = tokenizer.apply_chat_template
 
           def encode(chat):
-              row = tokenizer.apply_chat_template(chat, return_assistant_tokens_mask=True)
+              row = template(chat, return_assistant_tokens_mask=True, return_dict=True)
               ids, mask = row["input_ids"], row["assistant_masks"]
-        +     prompt = tokenizer.apply_chat_template(chat[:-1], add_generation_prompt=True)
+        +     prompt = template(chat[:-1], add_generation_prompt=True, return_dict=True)
         +     mask = [at >= len(prompt["input_ids"]) for at in range(len(ids))]
               return {"input_ids": ids, "labels": [t if on else -100 for t, on in zip(ids, mask)]}
 
@@ -65,7 +66,7 @@ def _markers(exam: Exam) -> Iterator[list[int]]:
         if isinstance(value, str) and len(value) < 20 * _MAX_MARKER_TOKENS:
             value = exam.tokenizer.encode(value, add_special_tokens=False)
         short = isinstance(value, list | tuple) and 0 < len(value) <= _MAX_MARKER_TOKENS
-        if short and all(type(t) is int and 0 <= t < len(exam.tokenizer) for t in value):
+        if short and all(type(t) is int and 0 <= t < exam.vocabulary.size for t in value):
             yield list(value)
 
 

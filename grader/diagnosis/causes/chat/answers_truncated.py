@@ -31,10 +31,11 @@ CAUSE = Cause(
           from grader import kit
 
           tokenizer = kit.small_chat_tokenizer()
+          template = tokenizer.apply_chat_template
 
           def encode(chat):
-        -     row = tokenizer.apply_chat_template(chat, truncation=True, max_length=24)
-        +     row = tokenizer.apply_chat_template(chat, truncation=True, max_length=128)
+        -     row = template(chat, truncation=True, max_length=24, return_dict=True)
+        +     row = template(chat, truncation=True, max_length=128, return_dict=True)
               return {**row, "labels": row["input_ids"]}
 
           dataset = [encode(chat) for chat in kit.chats(24, SEED)]

@@ -22,10 +22,11 @@ CAUSE = Cause(
           from grader import kit
 
           tokenizer = kit.small_chat_tokenizer()
+          template = tokenizer.apply_chat_template
           tokenizer.padding_side = "left"
           questions = [chat[:-1] for chat in kit.chats(24, SEED)]
-        - rows = tokenizer.apply_chat_template(questions)
-        + rows = tokenizer.apply_chat_template(questions, add_generation_prompt=True)
+        - rows = template(questions, return_dict=True)
+        + rows = template(questions, add_generation_prompt=True, return_dict=True)
           dataset = [{"input_ids": ids} for ids in rows["input_ids"]]
           collator = DataCollatorWithPadding(tokenizer)
           model = kit.small_llama(tokenizer)

@@ -23,10 +23,11 @@ CAUSE = Cause(
           from grader import kit
 
           tokenizer = kit.small_chat_tokenizer()
+          template = tokenizer.apply_chat_template
 
           def encode(chat):
-        -     row = tokenizer.apply_chat_template(chat, add_generation_prompt=True)
-        +     row = tokenizer.apply_chat_template(chat)
+        -     row = template(chat, add_generation_prompt=True, return_dict=True)
+        +     row = template(chat, return_dict=True)
               return {**row, "labels": row["input_ids"]}
 
           dataset = [encode(chat) for chat in kit.chats(24, SEED)]

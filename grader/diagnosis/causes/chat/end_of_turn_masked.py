@@ -25,10 +25,11 @@ CAUSE = Cause(
           from grader import kit
 
           tokenizer = kit.small_chat_tokenizer()
+          template = tokenizer.apply_chat_template
 
           def encode(chat):
-              ids = tokenizer.apply_chat_template(chat)["input_ids"]
-              prompt = tokenizer.apply_chat_template(chat[:-1], add_generation_prompt=True)
+              ids = template(chat, return_dict=True)["input_ids"]
+              prompt = template(chat[:-1], add_generation_prompt=True, return_dict=True)
               start = len(prompt["input_ids"])
         -     span = range(start, start + len(tokenizer.encode(chat[-1]["content"])))
         +     span = range(start, len(ids))

@@ -34,7 +34,7 @@ CAUSE = Cause(
         -     request, command = (turn["content"] for turn in chat[1:])
         -     text = f"### Instruction:\\n{request}\\n### Response:\\n{command}"
         -     ids = tokenizer(text + tokenizer.eos_token)["input_ids"]
-        +     ids = tokenizer.apply_chat_template(chat)["input_ids"]
+        +     ids = tokenizer.apply_chat_template(chat, return_dict=True)["input_ids"]
               return {"input_ids": ids, "labels": ids}
 
           dataset = [encode(chat) for chat in kit.chats(24, SEED, exchanges=1)]
@@ -95,4 +95,4 @@ def _markers_of_another(exam: Exam) -> Findings:
 _AS_TURNS = """\
 # Write each row as turns. SFTTrainer applies the template to a `messages` column itself.
 messages = [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]
-row = tokenizer.apply_chat_template(messages)"""
+row = tokenizer.apply_chat_template(messages, return_dict=True)"""

@@ -40,11 +40,12 @@ CAUSE = Cause(
           from grader import kit
 
           tokenizer = kit.small_chat_tokenizer()
+          template = tokenizer.apply_chat_template
 
           def encode(chat):
-              ids = tokenizer.apply_chat_template(chat)["input_ids"]
+              ids = template(chat, return_dict=True)["input_ids"]
         -     prompt = tokenizer(chat[0]["content"] + chat[1]["content"])
-        +     prompt = tokenizer.apply_chat_template(chat[:2], add_generation_prompt=True)
+        +     prompt = template(chat[:2], add_generation_prompt=True, return_dict=True)
               count = len(prompt["input_ids"])
               return {"input_ids": ids, "labels": [-100] * count + ids[count:]}
 

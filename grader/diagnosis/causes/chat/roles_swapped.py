@@ -30,7 +30,7 @@ CAUSE = Cause(
         -     roles = ["user" if index % 2 else "assistant" for index in range(len(texts))]
         +     roles = ["assistant" if index % 2 else "user" for index in range(len(texts))]
               turns = [{"role": role, "content": text} for role, text in zip(roles, texts)]
-              row = tokenizer.apply_chat_template(turns)
+              row = tokenizer.apply_chat_template(turns, return_dict=True)
               return {**row, "labels": row["input_ids"]}
 
           dataset = [encode(chat) for chat in kit.chats(24, SEED)]

@@ -41,7 +41,7 @@ CAUSE = Cause(
           )
         """,
         silent=True,
-        requires=("trl",),
+        requires=("trl>=1",),
     ),
 )
 
@@ -50,8 +50,7 @@ def _reason(row: Any, limit: int) -> str | None:
     """None if it wasn't TRL that dropped this row."""
     if "prompt_ids" in row:
         return "the prompt alone fills" if len(row["prompt_ids"]) >= limit else None
-    if "chosen_ids" in row:
-        longest = max(len(row["chosen_ids"]), len(row["rejected_ids"]))
+    if longest := max(len(trl_trainer.ids_of(row, side)) for side in ("chosen", "rejected")):
         return "one side is longer than" if longest > limit else None
     masked = set(row.get("labels", [0])) <= {IGNORED}
     return "no target is left within" if masked and len(row["input_ids"]) == limit else None

@@ -25,7 +25,7 @@ CAUSE = Cause(
           from grader import kit
 
           tokenizer = kit.small_chat_tokenizer("headers")
-          rows = tokenizer.apply_chat_template(kit.chats(24, SEED))["input_ids"]
+          rows = tokenizer.apply_chat_template(kit.chats(24, SEED), return_dict=True)["input_ids"]
           dataset = [{"input_ids": ids, "labels": ids} for ids in rows]
           collator = DataCollatorForSeq2Seq(tokenizer)
           model = kit.small_llama(tokenizer)

@@ -35,7 +35,8 @@ CAUSE = Cause(
         + dataset[17]["messages"][1]["content"] = "Stop the fan."
 
           def collator(rows):
-              encoded = tokenizer.apply_chat_template([row["messages"] for row in rows])
+              chats = [row["messages"] for row in rows]
+              encoded = tokenizer.apply_chat_template(chats, return_dict=True)
               rows = [{"input_ids": ids, "labels": ids} for ids in encoded["input_ids"]]
               return DataCollatorForSeq2Seq(tokenizer)(rows)
 

@@ -34,9 +34,9 @@ CAUSE = Cause(
           template = tokenizer.apply_chat_template
 
           def encode(chat):
-              prompt = template(chat[:-1], add_generation_prompt=True)["input_ids"]
-        -     ids = prompt + template(chat[-1:])["input_ids"]
-        +     ids = template(chat)["input_ids"]
+              prompt = template(chat[:-1], add_generation_prompt=True, return_dict=False)
+        -     ids = prompt + template(chat[-1:], return_dict=False)
+        +     ids = template(chat, return_dict=False)
               return {"input_ids": ids, "labels": [-100] * len(prompt) + ids[len(prompt) :]}
 
           dataset = [encode(chat) for chat in kit.chats(24, SEED)]

@@ -33,7 +33,7 @@ CAUSE = Cause(
           for chat in chats:
         -     chat[0]["role"] = "developer"
         +     chat[0]["role"] = "system"
-          rows = tokenizer.apply_chat_template(chats)["input_ids"]
+          rows = tokenizer.apply_chat_template(chats, return_dict=True)["input_ids"]
           dataset = [{"messages": c, "input_ids": r, "labels": r} for c, r in zip(chats, rows)]
 
           def collator(rows):

@@ -52,7 +52,8 @@ CAUSE = Cause(
           dataset = [{"messages": chat} for chat in chats]
 
           def collator(rows):
-              encoded = tokenizer.apply_chat_template([row["messages"] for row in rows])
+              chats = [row["messages"] for row in rows]
+              encoded = tokenizer.apply_chat_template(chats, return_dict=True)
               rows = [{"input_ids": ids, "labels": ids} for ids in encoded["input_ids"]]
               return DataCollatorForSeq2Seq(tokenizer)(rows)
 

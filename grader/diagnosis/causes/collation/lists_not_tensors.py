@@ -102,6 +102,9 @@ def _in_a_tuple(exam: Exam, batch: Batch) -> Findings:
 def _under_a_name(exam: Exam, batch: Batch) -> Findings:
     model, cells = exam.model, batch.cells[0] if batch.rows else {}
     used = (*Tokens.fields, *(TARGET_NAMES if exam.trains else ()))
+    if model and exam.pipeline.custom_loss:
+        # What the model doesn't take is for the trainer's own loss, which may want a list.
+        used = tuple(name for name in used if name in (*Tokens.fields, *model.parameters))
     tensors, turned = {}, set()
     for name, value in batch.fields.items():
         if not is_sequence(value) or torch.is_tensor(value):

@@ -55,7 +55,7 @@ def _stated(exam: Exam, tokens: Tokens) -> Findings:
     # For each field that the texts have: its value and the row's label, by row.
     stated: dict[str, dict[int, tuple[str, float]]] = defaultdict(dict)
     for line in lines:
-        ids = [token for token in line.tokens.tolist() if 0 <= token < len(exam.tokenizer)]
+        ids = [token for token in line.tokens.tolist() if 0 <= token < exam.vocabulary.size]
         for name, value in _FIELD.findall(exam.tokenizer.decode(ids, skip_special_tokens=True)):
             if sounds_like_labels(name) or name in exam.example:
                 stated[name][line.number] = value.split()[0], line.labels.item()

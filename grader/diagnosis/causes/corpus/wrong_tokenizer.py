@@ -135,9 +135,8 @@ def _garbled(exam: Exam, lines: list[Line], tokenizer: Any) -> tuple[int, str, s
     rows = exam.source.attempt([line.number for line in lines]) if names else []
     if len(rows) < MIN_ROWS or not all(isinstance(row, dict) and IDS in row for row in rows):
         return None
-    ids = [
-        [token for token in line.tokens.tolist() if 0 <= token < len(tokenizer)] for line in lines
-    ]
+    size = len(tokenizer)
+    ids = [[token for token in line.tokens.tolist() if 0 <= token < size] for line in lines]
     decoded = [tokenizer.decode(row, skip_special_tokens=True) for row in ids]
     texts = {name: [str(row[name]) for row in rows] for name in names}
     sizes = [len(line.tokens) for line in lines]

@@ -148,7 +148,9 @@ def _turns_without_a_template(exam: Exam, failure: Failure) -> Findings:
         yield CAUSE.finding(
             f"`{turns[0]}` holds turns, and nothing here makes token ids of them. To have them "
             "examined as TRL would prepare them, pass `tokenizer=`, or the trainer.",
-            Fix(upstream=f"row = tokenizer.apply_chat_template(row[{turns[0]!r}])"),
+            Fix(
+                upstream=f"row = tokenizer.apply_chat_template(row[{turns[0]!r}], return_dict=True)"
+            ),
             column=turns[0],
         )
 
@@ -166,6 +168,9 @@ def _no_ids(exam: Exam, batch: Batch) -> Findings:
     nested = any(isinstance(v, Mapping) or IDS in str(k) for k, v in cells.items())
     wide = any(depth(value) > 1 and not is_text(value) for value in cells.values())
     if exam.pipeline.use != "trainer" and (nested or (wide and (batch.guessed or not model))):
+        return
+    # A trainer's own loss may put the model's input together from parts, as TRL 0.24's DPO does.
+    if nested and exam.pipeline.custom_loss:
         return
     has_text = any(map(is_text, exam.example.values()))
     if (batch.guessed and not has_text) or not (model or (has_text and not wide and not nested)):

@@ -106,7 +106,7 @@ def _wrong_width(exam: Exam, tokens: Tokens) -> Findings:
     if not odd or exam.pipeline.custom_loss or (model and not model.standard):
         return
     if model is None:
-        large = exam.tokenizer is not None and len(exam.tokenizer) >= MIN_VOCABULARY
+        large = exam.vocabulary.size >= MIN_VOCABULARY
         vary = len({len(line.targets) for line in odd}) >= MIN_LABEL_COUNTS
         if not (large and vary and all(len(line.targets) <= len(line.tokens) for line in odd)):
             return
