@@ -27,6 +27,8 @@ def tiny_detr(*, seed: int = 0, **config: Any) -> Any:
         embedding_size=8, hidden_sizes=[8, 8, 8], depths=[1, 1, 1], out_features=["stage3"]
     )
     fitted = {"backbone_config": backbone, "num_queries": 6, "num_labels": 4}
+    if transformers.__version__.startswith("4."):  # where the default is a backbone from timm
+        fitted |= {"backbone": None, "use_timm_backbone": False, "use_pretrained_backbone": False}
     return seeded_model("DetrForObjectDetection", _two_halves() | fitted | config, seed)
 
 

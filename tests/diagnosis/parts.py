@@ -15,6 +15,7 @@ from torch.utils.data import DataLoader
 import grader
 from grader import kit
 
+TRANSFORMERS_4 = tf.__version__.startswith("4.")
 WORDS = "the a parcel refund card was is never quickly unbelievably late café tokenization today"
 
 

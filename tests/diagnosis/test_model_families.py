@@ -16,6 +16,7 @@ from grader import kit
 from grader.diagnosis import diagnose_names
 from tests.diagnosis.media import parts
 from tests.diagnosis.media.parts import loop, pictures, pixels
+from tests.diagnosis.parts import TRANSFORMERS_4
 from tests.diagnosis.test_media_thresholds import causes
 
 TINY = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
@@ -63,6 +64,7 @@ def test_a_tower_without_a_class_token_keeps_every_piece():
     assert names["model"].config.vision_feature_select_strategy == "full"
 
 
+@pytest.mark.skipif(TRANSFORMERS_4, reason="there the space becomes an unknown token")
 def test_a_space_in_a_ctc_vocabulary_needs_no_new_head(tmp_path):
     letters = ["<pad>", " ", *"ABCDEFGHIJKLMNOPQRSTUVWXYZ'", "<unk>"]
     (tmp_path / "vocab.json").write_text(json.dumps({c: n for n, c in enumerate(letters)}))

@@ -22,6 +22,7 @@ from tests.diagnosis.parts import (
     Rows,
     bert,
     bert_tokenizer,
+    causal,
     changed,
     classified,
     documents,
@@ -232,6 +233,16 @@ def test_an_object_without_a_name_is_asked_for_and_nothing_else_is_touched():
         notebook.run(report.fix)
     notebook.run(f"dataset_2 = dataset.select(range(16))\n{report.fix}")
     assert notebook.names["dataset"] is whole and len(notebook.names["dataset_2"]) == 15
+
+
+def test_a_paste_that_lacks_a_name_makes_none_of_its_edits():
+    rows = documents(end="")
+    notebook = Notebook(rows=rows, causal=causal, net=gpt2())
+    report = notebook.report("diagnose(rows, causal(), net)")
+    assert report.fix_tried and "rows = rows.map(" in report.fix
+    with pytest.raises(NameError, match="collator"):
+        notebook.run(report.fix)
+    assert notebook.names["rows"] is rows
 
 
 def test_the_names_inside_a_function_are_found():

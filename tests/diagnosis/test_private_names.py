@@ -33,12 +33,6 @@ def chats():
     return {"dataset": dataset, "tokenizer": kit.small_chat_tokenizer()}
 
 
-def pretrained():
-    folder = kit.cached("google/bert_uncased_L-2_H-128_A-2")
-    model = transformers.BertForSequenceClassification.from_pretrained(folder, num_labels=3)
-    return {"dataset": classified(), "collator": padding(), "model": model}
-
-
 HEALTHY = [
     ("ROW_ORDER", with_trainer(None)),
     ("ROW_ORDER", chats),
@@ -49,7 +43,6 @@ HEALTHY = [
     ("CHOOSE_COLUMNS", with_trainer(None)),
     ("CHOOSE_COLUMNS", with_trainer(OwnTrainer)),
     ("PREPARE_INPUTS", with_trainer(OwnTrainer)),
-    ("INITIALIZED", pretrained),
     ("COUNT_FRAMES", twin("too-few-frames")),
 ]
 
@@ -75,6 +68,13 @@ def test_faults_are_still_found_without_any_of_them(monkeypatch):
     assert [(f.cause, f.rows) for f in report.problems] == [("missing-values", [3])]
 
 
+def test_loaded_weights_are_told_from_new_ones_without_the_librarys_mark(monkeypatch):
+    monkeypatch.setattr(private, "_SET_BY_LOADING", "_a_mark_of_old")
+    loaded = transformers.BertModel.from_pretrained(kit.cached("google/bert_uncased_L-2_H-128_A-2"))
+    assert private.has_loaded_weights(loaded)
+    assert not private.has_loaded_weights(transformers.BertModel(loaded.config))
+
+
 def private_names(tree):
     """Those read from anything but `self`, as an attribute or by a string."""
     for node in ast.walk(tree):
@@ -86,7 +86,7 @@ def private_names(tree):
 
 def test_no_other_file_has_a_private_name():
     # A named tuple's method, names of our own, and the endings of public names.
-    harmless = {"_", "_asdict", "_Function", "_masked", "_mask", "_ids", "_token_id"}
+    harmless = {"_", "_asdict", "_Function", "_masked", "_mask", "_ids", "_input_ids", "_token_id"}
     found = {
         (path.name, name)
         for path in PACKAGE.rglob("*.py")

@@ -201,7 +201,9 @@ def test_targets_that_the_vocabulary_lacks(every, cause):
 @pytest.fixture(scope="module")
 def checkpoint(tmp_path_factory):
     folder = tmp_path_factory.mktemp("checkpoint")
-    classifier().save_pretrained(folder)
+    model = classifier()
+    torch.nn.init.normal_(model.classifier.bias)  # as training would leave it
+    model.save_pretrained(folder)
     kit.bert_tokenizer().save_pretrained(folder)
     return folder
 

@@ -70,7 +70,8 @@ def _setup(fix: Fix, splits: list[str], changes_data: bool) -> Edit:
         code = f"splits = [{', '.join(splits)}]\n{code}"
     if fix.rebinds:
         return Edit(code, (fix.rebinds,))
-    return Edit(code, tuple(splits) if changes_data or "dataset" in names else ())
+    about_data = "dataset" in names or (changes_data and ast.parse(code).body)
+    return Edit(code, tuple(splits) if about_data else ())
 
 
 def _weights(fix: Fix, exam: Exam) -> Edit:

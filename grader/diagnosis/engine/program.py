@@ -39,7 +39,7 @@ class Writer:
             for part in ("dataset", "collator"):
                 self.roles[part] = variables.unused_name(f"{_as_a_name(loader)}_{part}")
         elif "collator" not in self.roles:
-            self.roles["collator"] = variables.unused_name("collator")
+            self.roles["collator"] = variables.name_to_bind("collator")
 
     def missing(self, passage: Passage) -> set[str]:
         """The objects that it needs, which weren't passed and can't be reached."""
@@ -118,12 +118,14 @@ class Writer:
         return "\n\n".join([opening, code, new_loader(loader, options)])
 
     def _what_to_bind(self, code: str) -> Iterator[str]:
-        names = names_in(code)
-        if self.pipeline.trainer is not None and names & {"model", "collator"}:
+        names = names_in(code, ast.Load)
+        if self.pipeline.trainer is not None and names_in(code) & {"model", "collator"}:
             names = names - {"model", "collator"} | {"trainer"}
         for role in self.variables.unbound:
             if role in names:
                 yield f"# First bind `{self.roles[role]}` to the {role} that you passed."
+                # So that a paste without it stops here, and not with half of the edits made.
+                yield f"assert {self.roles[role]} is not None"
 
     def _what_to_rebuild(self, code: str) -> Iterator[str]:
         rebound = sorted(names_in(code, ast.Store) & {"dataset", "collator"}, reverse=True)

@@ -62,7 +62,8 @@ def snippet(fix: Fix, exam: Exam, variables: Variables) -> str:
     pieces = (fix.setup, fix.weights, data, fix.collator, fix.batch, loader)
     code = "\n".join(filter(None, pieces))
     code = f"splits = [dataset]\n{code}" if "splits" in names_in(code) else code
-    code = renamed(imports(code) + code, {r: str(v) for r, v in variables.by_role.items()})
+    known = {role: str(v) for role, v in variables.by_role.items() if role not in variables.unbound}
+    code = renamed(imports(code) + code, known)
     return "\n".join(filter(None, [code, fix.upstream])).strip()
 
 

@@ -40,11 +40,7 @@ def _model(model: Any) -> Any:
     """A copy. That of a large model has its own settings and layers, on the same weights."""
     weights = model.parameters() if is_large(model) else ()
     shared = {id(w): torch.nn.Parameter(w.data, w.requires_grad) for w in weights}
-    twin = copy.deepcopy(model, shared)
-    # Copying a weight drops what libraries have noted on it, such as that it was loaded.
-    for weight, copied in zip(model.parameters(), twin.parameters(), strict=False):
-        vars(copied).update(vars(weight) | vars(copied))
-    return twin
+    return copy.deepcopy(model, shared)
 
 
 def _sample(data: Any, rows: list[int] | None) -> Any:

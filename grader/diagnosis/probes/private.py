@@ -3,6 +3,7 @@
 Asking for one that is gone raises `Unavailable`, which the engine reports as not examined.
 """
 
+import inspect
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -54,10 +55,10 @@ CHOOSE_COLUMNS = Private(
     "transformers", "_set_signature_columns_if_needed", "which columns Trainer removes"
 )
 PREPARE_INPUTS = Private("transformers", "_prepare_inputs", "what the trainer makes of a batch")
-INITIALIZED = Private("transformers", "_is_hf_initialized", "whether the tokenizer is the model's")
 COUNT_FRAMES = Private(
     "transformers", "_get_feat_extract_output_lengths", "whether each transcript fits its sound"
 )
+_SET_BY_LOADING = "_weight_conversions"
 
 
 def row_order(table: datasets.Dataset) -> np.ndarray | None:
@@ -95,8 +96,10 @@ def prepares_own_inputs(trainer: Any) -> bool:
 
 
 def has_loaded_weights(model: Any) -> bool:
-    """The library marks every model that it sets up, but only those weights that it loads."""
-    if any(hasattr(weight, INITIALIZED.name) for weight in model.parameters()):
-        return True
-    INITIALIZED.of(model)
-    return False
+    """Whether it came from `from_pretrained`, and not from a config alone."""
+    loading = sys.modules.get("transformers.core_model_loading")
+    if loading and _SET_BY_LOADING in inspect.getsource(loading):
+        return _SET_BY_LOADING in vars(model)
+    # This release leaves no mark. But the biases and norms of a new model are all 0 or all 1.
+    vectors = (w for w in model.parameters() if w.ndim == 1 and w.numel() and not w.is_meta)
+    return any(vector.min() != vector.max() for vector in vectors)

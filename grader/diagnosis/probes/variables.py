@@ -50,6 +50,13 @@ class Variables:
     # The roles of objects that were passed without a name. Theirs are yet to be bound.
     unbound: list[str] = field(default_factory=list)
 
+    def name_to_bind(self, role: str) -> str:
+        """The role's own name, unless a fix could mistake what has that name for its object."""
+        held = self.namespace.get(role)
+        is_code = inspect.isfunction(held) and role != "collator"
+        free = (held is None or is_code) and Variable(role) not in self.by_role.values()
+        return role if free else self.unused_name(role)
+
     def unused_name(self, wanted: str, also_used: Collection[str] = ()) -> str:
         used = {*self.namespace, *also_used, *(each.name for each in self.by_role.values())}
         name, number = wanted, 1
@@ -84,7 +91,7 @@ def variables_of(pipeline: Pipeline, caller: Caller) -> Variables:
         if candidates:
             found.by_role[role] = min(candidates, key=lambda each: _rank(each, role, caller))
         elif role in pipeline.given:
-            found.by_role[role] = Variable(found.unused_name(role))
+            found.by_role[role] = Variable(found.name_to_bind(role))
             found.unbound.append(role)
     return found
 

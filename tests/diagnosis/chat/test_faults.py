@@ -351,6 +351,7 @@ def the_same_twice(broken, how):
 
 @fault("pairs-truncated", lambda names: len({text[:20] for text in texts(names)}) > 1)
 def prompts_cut_unequally(broken):
+    needs_trl_1("TRL 0.24 cuts inside its loss, where this proof can't look")
     return dpo(PAIRS, max_length=24 if broken else 128, truncation_mode="keep_end")
 
 

@@ -35,7 +35,7 @@ CAUSE = Cause(
           )
         """,
         silent=True,
-        requires=("trl",),
+        requires=("trl>=1",),
     ),
 )
 

@@ -40,6 +40,7 @@ CAUSE = Cause(
           collator = transformers.DataCollatorForLanguageModeling(tokenizer)
         """,
         silent=True,
+        requires=("transformers>=5",),
     ),
 )
 

@@ -38,7 +38,7 @@ CAUSE = Cause(
               processing_class=tokenizer,
           )
         """,
-        requires=("trl", "peft"),
+        requires=("trl>=1", "peft"),
     ),
 )
 
