@@ -33,8 +33,6 @@ class Check:
     judge: Judge | None = None  # None: marked by hand
 
 
-Exercise = Check  # its name in 1.0.0
-
 # By the package of checks and the id: two courses may each have a 01.1.
 _EXERCISES: dict[tuple[str, str], Check] = {}
 _loading: ContextVar[str] = ContextVar("loading", default="")

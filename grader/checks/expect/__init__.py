@@ -17,7 +17,6 @@ from grader.checks.expect.labels import (
     class_labels,
     first_pieces,
     labelled,
-    padded_labels,
     target_labels,
     token_labels,
     unlabelled_padding,

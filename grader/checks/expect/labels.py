@@ -111,9 +111,6 @@ def token_labels(
     )
 
 
-padded_labels = token_labels  # its name in 1.0.0
-
-
 def _fault(token: _Token) -> str:
     if token.label == IGNORED:
         return "erased"
