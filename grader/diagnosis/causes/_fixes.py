@@ -30,7 +30,9 @@ def _collator(exam: Exam, name: str, **options: Any) -> Fix:
     old = exam.pipeline.collate
     if type(old).__module__.startswith("trl."):
         return Fix(upstream="# Leave data_collator out, so that the trainer makes its own.")
-    kept = ["pad_to_multiple_of", *["mlm_probability"] * bool(options.get("mlm"))]
+    kept = ["pad_to_multiple_of"]
+    if options.get("mlm"):
+        kept.append("mlm_probability")
     options |= {setting: getattr(old, setting) for setting in kept if getattr(old, setting, None)}
     arguments = "".join(f", {setting}={value!r}" for setting, value in options.items())
     code = f"collator = {name}(tokenizer{arguments})"

@@ -8,7 +8,7 @@ from grader.kit.randomness import seeded
 
 def first_batches(exam: Exam, most: int) -> list[Batch]:
     """Some batches that the pipeline made unaided, from rows that can be asked for again."""
-    if exam.pipeline.exact or exam.pipeline.unbatched:
+    if exam.pipeline.is_one_batch or exam.pipeline.unbatched:
         return []
     whole = (b for b in exam.batches if b.fields and len(b.rows) == len(b.numbers))
     return [batch for batch in whole if not batch.repaired][:most]

@@ -92,7 +92,7 @@ class Collating:
         if repeats and (batch := search.attempt(known)):
             return batch
         mended = search.fewest()
-        if not _honest(mended):
+        if not _works_without_made_up_values(mended):
             mended = self._with_dropped_columns(numbers, whole, error) or mended
         elif mended and not mended[0]:
             # It worked at the second try.
@@ -115,7 +115,7 @@ class Collating:
     ) -> _Mended:
         def mend(names: list[str]) -> _Mended:
             found = RepairSearch(self.exam, numbers, self.rows.filtered(whole, names), []).fewest()
-            return found if _honest(found) else None
+            return found if _works_without_made_up_values(found) else None
 
         needed = self.rows.dropped(whole[0])
         if not needed or not mend(needed):
@@ -128,6 +128,5 @@ class Collating:
         return mend(needed)
 
 
-def _honest(mended: _Mended) -> bool:
-    """Whether the collator works without made-up values."""
+def _works_without_made_up_values(mended: _Mended) -> bool:
     return mended is not None and all(repair.reach is not Reach.INVENT for repair in mended[0])

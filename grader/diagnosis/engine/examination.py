@@ -27,7 +27,7 @@ def examine(pipeline: Pipeline) -> Exam:
             exam.coverage = "No rows were read"
         elif not any(finding.severity != "advice" for finding in ask(exam, Stage.DATA)):
             with reporting(exam, "Reading the dataset"):
-                exam.coverage = _read_batch(exam) if pipeline.exact else _read_data(exam)
+                exam.coverage = _read_batch(exam) if pipeline.is_one_batch else _read_data(exam)
             _judge(exam)
     exam.findings = root_first([*exam.findings, *_only_in_evals(exam)])
     return exam
@@ -78,7 +78,7 @@ def _read_data(exam: Exam) -> str:
     ask(exam, Stage.ROWS)
     rows = len({number for batch in exam.batches for number in batch.numbers})
     collated = f"; collated {count(rows, 'row')} in {count(len(exam.batches), 'batch')}"
-    return source.coverage() + collated * bool(rows)
+    return source.coverage() + (collated if rows else "")
 
 
 def _judge(exam: Exam) -> None:

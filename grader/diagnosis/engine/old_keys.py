@@ -22,7 +22,7 @@ def new_names(passages: list[Passage]) -> dict[str, str]:
 
 def keeping_old_keys(before: Exam, after: Exam, passages: list[Passage]) -> Passage | None:
     pipeline, model = before.pipeline, before.model
-    if pipeline.use == "trainer" or pipeline.exact:
+    if pipeline.use == "trainer" or pipeline.is_one_batch:
         return None
     # The library's models are called with the whole batch, and this one would refuse a spare key.
     if model and model.standard and not model.takes_any_keyword:

@@ -51,7 +51,7 @@ def edits_for(
 ) -> tuple[Edit, ...] | None:
     suffix = f"_{number}" if number > 1 else ""
     changes = {held: data_code(fix, split, f"mend{suffix}") for held, split in splits.items()}
-    if None in changes.values() or (exam.pipeline.exact and fix.collator):
+    if None in changes.values() or (exam.pipeline.is_one_batch and fix.collator):
         return None
     edits = [
         _setup(fix, list(splits), changes_data=any(changes.values())),
@@ -82,7 +82,7 @@ def _weights(fix: Fix, exam: Exam) -> Edit:
 
 
 def _after_the_collator(fix: Fix, exam: Exam, function: str) -> Iterator[Edit]:
-    if exam.pipeline.exact:
+    if exam.pipeline.is_one_batch:
         yield Edit(fix.batch, ("batch",))
     elif fix.batch:
         body = indent(f"batch = collate(rows)\n{fix.batch}\nreturn batch", "    ")

@@ -75,7 +75,7 @@ def data_code(fix: Fix, exam: Exam, mend: str) -> str | None:
     if _is_table(data):
         return _for_a_table(fix, data, mend)
     unnamed = "[0]" in exam.example or "row" in exam.example
-    if exam.pipeline.exact or unnamed or (fix.dataset and not fix.row):
+    if exam.pipeline.is_one_batch or unnamed or (fix.dataset and not fix.row):
         return None
     body = _on_lists(fix.row, exam) if fix.row_needs_lists else fix.row
     define = [_function(mend, body)] if fix.row else []

@@ -1,5 +1,6 @@
 """Token ids, with their mask and their labels."""
 
+import math
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
@@ -116,7 +117,8 @@ class Tokens(Input):
     def sample(self) -> list[Line]:
         """Ordinary lines, few enough for their text to be read."""
         lines = [line for line in self.lines if line.batch.typical and line.real.any()]
-        return lines[:: -(-len(lines) // _MAX_SAMPLE) or 1]
+        step = max(1, math.ceil(len(lines) / _MAX_SAMPLE))
+        return lines[::step]
 
     @cached_property
     def speller(self) -> Speller:

@@ -60,7 +60,7 @@ class ChatFormat:
             raise ValueError("nothing marks where an answer begins")
         extras = sorted({self._pattern(way[common:]) for way in ways_in}, key=len, reverse=True)
         self.header_text = "".join(self.speller.pieces(header)).strip()
-        word_ends = r"(?!\w)" * bool(re.search(r"\w$", self.header_text))
+        word_ends = r"(?!\w)" if re.search(r"\w$", self.header_text) else ""
         self.header = re.compile(rf"{self._pattern(header)}{word_ends}\s*(?:{'|'.join(extras)})\s*")
         self.has_cue = cue != user_end
 

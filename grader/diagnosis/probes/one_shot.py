@@ -14,7 +14,7 @@ _MAX_SOURCES = 100
 
 
 def would_be_used_up(pipeline: Pipeline) -> NotExamined | None:
-    if pipeline.exact:
+    if pipeline.is_one_batch:
         return None
     if is_stream(pipeline.data) and _draws_on_an_iterator(pipeline.data):
         return NotExamined(

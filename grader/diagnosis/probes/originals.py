@@ -24,9 +24,9 @@ class Originals:
         if isinstance(data, Subset):
             data, self.order = data.dataset, data.indices
         self.stores: list[Any] = []
-        if not pipeline.exact and isinstance(data, Sequence | datasets.Dataset):
+        if not pipeline.is_one_batch and isinstance(data, Sequence | datasets.Dataset):
             self.stores = [data]
-        elif not pipeline.exact and hasattr(data, "__len__") and hasattr(data, "__dict__"):
+        elif not pipeline.is_one_batch and hasattr(data, "__len__") and hasattr(data, "__dict__"):
             held = [v for v in vars(data).values() if isinstance(v, list | datasets.Dataset)]
             self.stores = [store for store in held if len(store) == len(data)]
         self.size = len(pipeline.data) if self.stores else 0

@@ -47,7 +47,7 @@ class Pipeline:
     # What was passed, under the names that a fix uses.
     given: dict[str, Any] = field(default_factory=dict)
     # Whether `data` is one batch, exactly as the model gets it, device included.
-    exact: bool = False
+    is_one_batch: bool = False
     # The objects that trying the pipeline might change.
     parts: list[Any] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -177,7 +177,9 @@ def for_batch(kinds: Sequence[Any], batch: Any, model: Any, tokenizer: Any) -> P
             f"batch must be one batch, such as a dict of tensors, not {_kind(batch)}. "
             "For a dataset or a DataLoader, call diagnose()."
         )
-    pipeline = Pipeline(kinds, batch, tokenizer=_checked_tokenizer(model, tokenizer), exact=True)
+    pipeline = Pipeline(
+        kinds, batch, tokenizer=_checked_tokenizer(model, tokenizer), is_one_batch=True
+    )
     pipeline.given = _given(batch=batch, model=model, tokenizer=tokenizer)
     pipeline.processor = tokenizer if _is_processor(tokenizer) else None
     pipeline.parts = [tokenizer, pipeline.tokenizer]

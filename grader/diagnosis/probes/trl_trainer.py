@@ -29,10 +29,8 @@ def ids_of(row: Mapping[str, Any], part: str) -> list[int]:
 def config_with(trainer: Any, setting: str, remark: str = "") -> str:
     """Code that shows where a setting belongs."""
     name = method(trainer)
-    return (
-        f"# Build the {name}Trainer again, with:\nargs = {name}Config(..., {setting})"
-        + f"  # {remark}" * bool(remark)
-    )
+    code = f"# Build the {name}Trainer again, with:\nargs = {name}Config(..., {setting})"
+    return f"{code}  # {remark}" if remark else code
 
 
 def filtered_out(trainer: Any, dataset: Any) -> tuple[np.ndarray, Any]:

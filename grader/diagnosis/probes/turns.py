@@ -38,7 +38,9 @@ def whole_chats(row: Mapping[str, Any]) -> list[list[Any]]:
     prompt = list(row["prompt"]) if is_turns(row.get("prompt")) else []
     rest = [name for name in row if name != "prompt" and is_turns(row[name])]
     sides = [name for name in rest if name in ("chosen", "rejected")]
-    return [prompt + list(row[name]) for name in sides or rest[:1]] or [prompt] * bool(prompt)
+    if not rest:
+        return [prompt] if prompt else []
+    return [prompt + list(row[name]) for name in sides or rest[:1]]
 
 
 class Turns:

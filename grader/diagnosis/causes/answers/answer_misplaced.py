@@ -123,7 +123,7 @@ def _on_text(span: _Span) -> bool:
 
 def _other_words(exam: Exam, spans: list[_Span]) -> Iterator[Finding]:
     """Compare with the answers' own text, if it was kept. If not, look at where the spans lie."""
-    rows = [] if exam.pipeline.exact else exam.source.attempt([s.line.number for s in spans])
+    rows = [] if exam.pipeline.is_one_batch else exam.source.attempt([s.line.number for s in spans])
     wrong, known = [], 0
     for span, row in zip(spans, rows, strict=False):
         if answers := _answers(fields(row)):

@@ -65,7 +65,7 @@ def _finding(audio: Audio, shape: tuple[int, ...], rows: list[int]) -> Finding |
                 f"gap, silence = (0, {frames} - features.shape[-1]), float(features.max()) - 2\n"
                 f"row[{FEATURES!r}] = torch.nn.functional.pad(features, gap, value=silence)"
             )
-            if FEATURES in audio.exam.example and not audio.exam.pipeline.exact
+            if FEATURES in audio.exam.example and not audio.exam.pipeline.is_one_batch
             else fix
         )
     else:

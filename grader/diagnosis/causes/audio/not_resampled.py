@@ -59,7 +59,7 @@ SAME_LENGTH = 480
 
 
 def _fix(exam: Exam, column: str | None, rate: int) -> Fix:
-    if exam.pipeline.exact or (sound_name(exam.example) and not exam.source.transformed):
+    if exam.pipeline.is_one_batch or (sound_name(exam.example) and not exam.source.transformed):
         return Fix(
             upstream="# Before the feature extractor gets it:\n"
             f'array = soxr.resample(audio["array"], audio["sampling_rate"], {rate})'

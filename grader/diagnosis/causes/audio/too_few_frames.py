@@ -98,14 +98,18 @@ def _cannot_be_spelt(exam: Exam, audio: Audio) -> Findings:
         "it makes the weights NaN."
     )
     fix = without_rows(rows, "too short for their transcripts")
-    if (name := sound_name(exam.example)) and "labels" in exam.example and not exam.pipeline.exact:
+    if (
+        (name := sound_name(exam.example))
+        and "labels" in exam.example
+        and not exam.pipeline.is_one_batch
+    ):
         fix = Fix(setup=_POSSIBLE, keep=f'possible(row[{name!r}], row["labels"])')
     if len(rows) > len({each.number for each in counts}) / 2:
         fix = Fix(
             upstream="# Most rows are so. Look for truncated sound, or a wrong sampling rate."
         )
     few = len(rows) <= MAX_STRAY_SHARE * max(
-        len(counts), 0 if exam.pipeline.exact else exam.source.size
+        len(counts), 0 if exam.pipeline.is_one_batch else exam.source.size
     )
     yield CAUSE.finding(
         f"The sound of row {short[0].number} makes {count(has, 'frame')}, and its "

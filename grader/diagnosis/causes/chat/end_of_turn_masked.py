@@ -65,7 +65,8 @@ def _one_short(exam: Exam, chats: Chats) -> Findings:
         why = "The template's `{% generation %}` block ends just before it."
     else:
         why = "The mask, or the template's `{% generation %}` block, ends one token too soon."
-        why += " Or padding is masked by its id, which is the same." * bool(pads)
+        if pads:
+            why += " Or padding is masked by its id, which is the same."
     yield CAUSE.finding(
         f"In row {chat.number}, an answer is trained, but the {words.spell(closer)} that ends it "
         f"has the label -100. {why} The model won't learn to stop.",

@@ -76,7 +76,9 @@ def _renaming(
 ) -> Finding:
     names = {role: _meant(role) or "user" for role in roles}
     guessed = [role for role in names if _meant(role) is None]
-    change = "# Check who is meant by each of these.\n" * bool(guessed) + f"roles = {names!r}"
+    change = f"roles = {names!r}"
+    if guessed:
+        change = f"# Check who is meant by each of these.\n{change}"
     for column in raw_columns(chats):
         first = chats.raw(rows[0]).get(column) or [{}]
         role, turn = 'turn["role"]', '{**turn, "role": ROLE}'

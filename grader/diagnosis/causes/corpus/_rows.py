@@ -34,7 +34,7 @@ class Numbered:
 
 
 def has_rows(exam: Exam) -> bool:
-    return not exam.pipeline.exact and not exam.pipeline.unbatched and bool(exam.example)
+    return not exam.pipeline.is_one_batch and not exam.pipeline.unbatched and bool(exam.example)
 
 
 def stored_table(exam: Exam) -> tuple[Any, np.ndarray | None]:

@@ -63,7 +63,9 @@ def _in_runs(exam: Exam) -> Findings:
     else:
         return
     if len(values) > exam.pipeline.batch_size:
-        harmless = " For evaluation alone, the order doesn't matter." * (not exam.pipeline.trainer)
+        harmless = (
+            "" if exam.pipeline.trainer else " For evaluation alone, the order doesn't matter."
+        )
         yield CAUSE.finding(
             f"{seen}, and {reason}. The model meets one class at a time, and unlearns each for "
             f"the next.{harmless}",

@@ -130,7 +130,7 @@ def _changed(lines: list[Line], given: Any, own: Any) -> tuple[float, int] | Non
 
 def _garbled(exam: Exam, lines: list[Line], tokenizer: Any) -> tuple[int, str, str, str] | None:
     """A row whose ids don't spell the text that they stand beside, if that is the rule."""
-    if tokenizer is None or exam.pipeline.exact or exam.model_task is SEQ2SEQ:
+    if tokenizer is None or exam.pipeline.is_one_batch or exam.model_task is SEQ2SEQ:
         return None
     names = [name for name, value in exam.example.items() if isinstance(value, str)]
     rows = exam.source.attempt([line.number for line in lines]) if names else []

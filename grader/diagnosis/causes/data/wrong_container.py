@@ -64,7 +64,7 @@ def _not_rows(exam: Exam) -> Findings:
             Fix(setup="dataset = datasets.Dataset.from_pandas(dataset, preserve_index=False)"),
         )
     keyed = isinstance(data, Mapping) and data and all(isinstance(key, str) for key in data)
-    if exam.pipeline.exact or not keyed:
+    if exam.pipeline.is_one_batch or not keyed:
         return
     first = next(iter(data.values()))
     of_rows = isinstance(first, list) and any(isinstance(row, Mapping) for row in first[:1])

@@ -60,7 +60,7 @@ def _contrasts(exam: Exam) -> bool:
 @CAUSE.rule(Stage.CONTENT)
 def _one_row_at_a_time(exam: Exam) -> Findings:
     sizes = {len(ids) for batch in exam.batches if (ids := batch.tensor(IDS)) is not None}
-    if _contrasts(exam) and sizes == {1} and not exam.pipeline.exact:
+    if _contrasts(exam) and sizes == {1} and not exam.pipeline.is_one_batch:
         yield CAUSE.finding(
             "Each batch holds one pair, so there is no wrong caption to tell the right one from. "
             "Gradient accumulation doesn't bring batches together.",
@@ -80,12 +80,12 @@ def _repeats_in_a_batch(exam: Exam) -> Findings:
         fix = Fix(upstream=f"# Give each row its own {noun}, or draw batches without repeats.")
         if ordered and exam.pipeline.loader is not None and not exam.source.streamed:
             fix = Fix(loader={"shuffle": True})
-        why = " Such rows are neighbours, and aren't shuffled apart." * ordered
+        why = " Such rows are neighbours, and aren't shuffled apart." if ordered else ""
+        if alike:
+            why += f" All have one {noun}: was what differs cut off?"
         yield CAUSE.finding(
             f"{share:.0%} of the rows tried have the same {noun} as an earlier row of their batch. "
-            f"The loss takes each for a wrong match, and pushes it away.{why}"
-            + f" All have one {noun}: was what differs cut off?"
-            * alike,
+            f"The loss takes each for a wrong match, and pushes it away.{why}",
             fix,
             "warning" if ordered or alike else "advice",
             column=name,

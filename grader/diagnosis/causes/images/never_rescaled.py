@@ -47,7 +47,7 @@ def _fix(images: Images, lowest: float, highest: float) -> Fix:
         batch="# Better still, leave do_rescale and do_normalize to the processor.\n"
         f"mean = torch.tensor({mean.tolist()})[:, None, None]\n"
         f"std = torch.tensor({spread.tolist()})[:, None, None]\n"
-        f'pixels = batch["pixel_values"]{" * std + mean" * normalized}\n'
+        f'pixels = batch["pixel_values"]{" * std + mean" if normalized else ""}\n'
         'batch["pixel_values"] = (pixels / 255 - mean) / std'
     )
 

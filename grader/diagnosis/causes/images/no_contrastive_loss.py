@@ -45,11 +45,10 @@ def _not_asked(exam: Exam) -> Findings:
         return
     if any(batch.fields and not batch.fields.get("return_loss") for batch in exam.batches):
         own_loop = pipeline.use == "loop"
+        unless = " If your loop passes it, or computes the loss itself, that is fine."
         yield CAUSE.finding(
             f"{model.name} computes its contrastive loss only when it gets `return_loss=True`, "
-            "and the batch doesn't hold that."
-            + " If your loop passes it, or computes the loss itself, that is fine."
-            * own_loop,
+            "and the batch doesn't hold that." + (unless if own_loop else ""),
             Fix(batch='batch = {**batch, "return_loss": True}'),
             "advice" if own_loop else "error",
             mend=lambda batch: batch.with_fields({"return_loss": True}),

@@ -52,11 +52,11 @@ def _starts_with_a_word(exam: Exam, tokens: Tokens) -> Findings:
     starts = {start, words.special("bos"), *words.specials}
     if tokens.decoder_lag != 0 and starts.isdisjoint(shown[:, 0].tolist()):
         sliced = tokens.decoder_lag == 1
+        why = " The target seems to have been sliced, though it has no start token."
         yield CAUSE.finding(
             f"`decoder_input_ids` begins with {words.spell(shown[0, 0])}, but `generate` begins "
             f"with {words.spell(start)}. The model is never taught what to write first."
-            + " The target seems to have been sliced, though it has no start token."
-            * sliced,
+            + (why if sliced else ""),
             Fix(batch=_REJOIN) if sliced else OWN_DECODER_INPUTS,
             "warning",
             **tokens.about(tokens.labelled, column="decoder_input_ids"),

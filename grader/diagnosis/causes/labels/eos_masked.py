@@ -74,6 +74,12 @@ def _fix(exam: Exam, tokens: Tokens, line: Line, places: list[int]) -> Fix:
     )
 
 
+def _if_it_also_pads(exam: Exam) -> str:
+    if exam.vocabulary.special("pad") not in exam.vocabulary.ends:
+        return ""
+    return " It is also the padding token, and padding seems to be masked by its id."
+
+
 @CAUSE.rule(Stage.CONTENT, reads=Tokens, tasks=(CAUSAL, SEQ2SEQ))
 def _hidden(exam: Exam, tokens: Tokens) -> Findings:
     words = exam.vocabulary
@@ -81,10 +87,9 @@ def _hidden(exam: Exam, tokens: Tokens) -> Findings:
     if len(hidden) <= sum(map(tokens.learns_to_stop, tokens.trained)):
         return
     line, places = next(iter(hidden.items()))
-    shared = " It is also the padding token, and padding seems to be masked by its id."
     yield CAUSE.finding(
         f"In row {line.number}, a text ends with {words.spell(min(words.ends))}, but the label "
-        f"there is -100.{shared * (words.special('pad') in words.ends)} The model is never taught "
+        f"there is -100.{_if_it_also_pads(exam)} The model is never taught "
         "to produce that token, so it won't learn to stop.",
         _fix(exam, tokens, line, places),
         "warning",
@@ -101,10 +106,9 @@ def _in_a_transcript(exam: Exam) -> Findings:
         x for x in endless if not x.stored and (x.batch.array("labels")[:, -1] == IGNORED).all()
     ]
     if len(hidden) > len(texts) / 2:
-        shared = " It is also the padding token, and padding seems to be masked by its id."
         yield CAUSE.finding(
             f"The labels of row {hidden[0].number} have -100 where {words.spell(min(words.ends))} "
-            f"should end them.{shared * (words.special('pad') in words.ends)} The model is never "
+            f"should end them.{_if_it_also_pads(exam)} The model is never "
             "taught to produce that token, so it won't learn to stop.",
             end_restored(min(words.ends)),
             "warning",

@@ -168,10 +168,12 @@ def _among_a_detectors_classes(exam: Exam, images: Images) -> Findings:
             f'    {{**label, "class_labels": label["class_labels"] - {lowest}}}\n'
             '    for label in batch["labels"]\n]'
         )
-    silent = ' DETR takes that number for "no object", and learns to overlook those things.'
+    silent = ""
+    if highest == classes and model.name.startswith("Detr"):
+        silent = ' DETR takes that number for "no object", and learns to overlook those things.'
     yield CAUSE.finding(
         f"`class_labels` goes from {lowest} to {highest}, and the model's classes from 0 to "
-        f"{classes - 1}.{silent * (highest == classes and model.name.startswith('Detr'))}",
+        f"{classes - 1}.{silent}",
         fix,
         column="labels",
         rows=[things.number for things in beyond],

@@ -123,7 +123,7 @@ def _absent(exam: Exam, model: Model, batches: list[Batch]) -> Findings:
     severity: Severity = "error"
     if use == "loop":
         # A lone batch may well be for prediction; a pipeline says what it is for.
-        severity = "advice" if exam.pipeline.exact and source is None else "warning"
+        severity = "advice" if exam.pipeline.is_one_batch and source is None else "warning"
         message += " If you only predict, or compute the loss yourself, that is fine."
     mend = None if severity == "advice" else Batch.unrunnable
     yield CAUSE.finding(message, fix, severity, column=source, mend=mend)

@@ -117,8 +117,7 @@ def _filler_is_a_class(exam: Exam, tokens: Tokens) -> Findings:
         yield CAUSE.finding(
             f"In row {lines[0].number}, like all, the special tokens have the tag {filler}, which "
             "is a class that words have too, and not -100."
-            + " The labels are stored as bool, which turns -100 into True."
-            * cast,
+            + (" The labels are stored as bool, which turns -100 into True." if cast else ""),
             Fix(batch=_FIRST_PIECES_ONLY),
             "warning",
             **tokens.about(lines, np.flatnonzero(lines[0].real)[[0, -1]]),

@@ -61,7 +61,7 @@ def _sought(exam: Exam) -> Findings:
 
 def _ends_on_one_row(exam: Exam) -> bool:
     pipeline = exam.pipeline
-    if exam.split or not exam.trains or pipeline.exact or exam.source.streamed:
+    if exam.split or not exam.trains or pipeline.is_one_batch or exam.source.streamed:
         return False
     if pipeline.trainer is not None:
         rows, drops = exam.source.size, pipeline.trainer.args.dataloader_drop_last

@@ -71,7 +71,7 @@ def _where_the_batch_is(exam: Exam, batch: Batch) -> Findings:
     if model is None or pipeline.use == "trainer":
         return
     away = [name for name, device in places.items() if device != model.device]
-    if pipeline.exact:
+    if pipeline.is_one_batch:
         away = [name for name in away if name in model.parameters or not model.standard]
         if away and not _moves_its_inputs(model, batch):
             message = (

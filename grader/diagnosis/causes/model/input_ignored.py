@@ -63,7 +63,7 @@ def _same_output_for_other_inputs(exam: Exam) -> Findings:
     for name in names:
         value: Any = cells.get(name)
         if torch.is_tensor(value) and value.ndim > 1 and not value.equal(value.roll(1, 0)):
-            rolled = [name, *[MASK] * (name == IDS and MASK in cells)]
+            rolled = [name, MASK] if name == IDS and MASK in cells else [name]
             other = cells | {each: cells[each].roll(1, 0) for each in rolled}
             before = _scores(model, cells)
             # A head that starts at zero gives one output for everything, until it has learnt.
@@ -84,7 +84,7 @@ def _finding(name: str, step: Step) -> Finding:
         f"{step.model.name} stays exactly the same. It can't learn anything from that input.",
         Fix(
             upstream=f"# See where {name!r} is used, and which position is read."
-            + f"\n# {hint}" * (name == IDS)
+            + (f"\n# {hint}" if name == IDS else "")
         ),
         "warning",
         column=name,

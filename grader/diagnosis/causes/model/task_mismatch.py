@@ -103,7 +103,11 @@ def _other_labels(exam: Exam, tokens: Tokens) -> Findings:
             message = f"The labels are scores, such as {labels[labels % 1 > 0][0]:.3g}, {built}"
             yield _finding(exam, message, new_head(exam, task, 1))
         data = data or TAG
-    if data is not None and data is not task and not _will_do(tokens, model, batch, data):
+    if (
+        data is not None
+        and data is not task
+        and not _labels_may_suit_the_model(tokens, model, batch, data)
+    ):
         swapped = {task, data} == {CAUSAL, MASKED}
         yield _finding(
             exam,
@@ -114,7 +118,7 @@ def _other_labels(exam: Exam, tokens: Tokens) -> Findings:
         )
 
 
-def _will_do(tokens: Tokens, model: Model, batch: Batch, data: Task) -> bool:
+def _labels_may_suit_the_model(tokens: Tokens, model: Model, batch: Batch, data: Task) -> bool:
     """Whether labels that look made for another task may suit this one after all."""
     task, lines = model.task, tokens.labelled
     if batch.guessed and task in (CAUSAL, MASKED, SPAN):

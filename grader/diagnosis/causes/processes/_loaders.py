@@ -87,7 +87,8 @@ def opening(
     """A stream's first rows, and its length if it ends soon."""
     kept, length, budget = [], 0, Budget(pipeline)
     for length, row in enumerate(itertools.islice(stream, _MAX_ROWS), start=1):
-        kept += [row] * (length <= keep)
+        if length <= keep:
+            kept.append(row)
         if budget.spent(row):
             return kept, None
     return kept, length if length < _MAX_ROWS else None

@@ -61,12 +61,12 @@ def _in_pieces(exam: Exam, tokens: Tokens) -> Findings:
                 continue
             line, marker = next(iter(found.items()))
             own = exam.vocabulary.special(kind)
+            endless = " The model learns to spell the marker, and `generate` won't stop at it."
             yield CAUSE.finding(
                 f"Row {line.number}, like most, holds `{marker}` as several ordinary tokens, and "
                 f"not as one special token. This tokenizer's `{kind}_token` is "
                 f"{'not set' if own is None else exam.vocabulary.spell(own)}."
-                + " The model learns to spell the marker, and `generate` won't stop at it."
-                * (kind == "eos" and bool(tokens.trained)),
+                + (endless if kind == "eos" and tokens.trained else ""),
                 Fix(upstream=_IN_THE_TEXT.format(kind, marker)),
                 "warning",
                 **tokens.about(list(found), column=IDS if name == IDS else ""),

@@ -75,7 +75,11 @@ def _reason(exam: Exam, model: Model, cells: Cells) -> tuple[str, Fix]:
         return f"While its cache is on, {blind}", Fix(setup=cache_off)
     why = "This model ignores the boundaries in `position_ids`."
     # Rows that are stored packed would be padded as they are, with no boundaries at all.
-    if "seq_lengths" in exam.example or "position_ids" in exam.example or exam.pipeline.exact:
+    if (
+        "seq_lengths" in exam.example
+        or "position_ids" in exam.example
+        or exam.pipeline.is_one_batch
+    ):
         return why, Fix(
             upstream="# Don't pack: with TRL, SFTConfig(packing=False, padding_free=False)."
         )

@@ -66,7 +66,7 @@ def _finding(exam: Exam, name: str, limit: int, width: int, rows: list[int], har
 
     rows = exam.everywhere(name, rows, lambda column: column.length > limit)
     holder = "the model has positions for" if exam.model else "the tokenizer's model takes"
-    runs = " It will run, on positions that it never learnt." * (not hard and bool(exam.model))
+    runs = " It will run, on positions that it never learnt." if exam.model and not hard else ""
     return CAUSE.finding(
         f"`{name}` runs to {width:,} tokens ({name_rows(rows)}), "
         f"but {holder} only {limit:,}.{runs}",
