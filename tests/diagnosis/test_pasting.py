@@ -8,6 +8,7 @@ import torch
 from datasets import DatasetDict
 from IPython.core.interactiveshell import InteractiveShell
 from torch.utils.data import DataLoader
+from traitlets.config import Config
 
 import grader
 from grader.diagnosis import diagnose_names
@@ -53,7 +54,8 @@ class Notebook:
     """Cells, run by IPython itself."""
 
     def __init__(self, **names):
-        self.shell = InteractiveShell(user_ns={"grader": grader, **names})
+        forgetful = Config(HistoryManager=Config(enabled=False))
+        self.shell = InteractiveShell(config=forgetful, user_ns={"grader": grader, **names})
         self.names = self.shell.user_ns
 
     def run(self, cell):

@@ -10,6 +10,7 @@ from packaging.version import Version
 from transformers import DataCollatorForSeq2Seq
 
 from grader import kit
+from tests.diagnosis.parts import TRANSFORMERS_4
 
 TEMPLATES = Path(trl.__file__).with_name("chat_templates")
 
@@ -74,6 +75,8 @@ def trainer(method, rows, *, tokenizer=None, model=None, more=None, **options):
         needs_trl_1("TRL 0.24 can't mark the answers in a template")
     if options.get("packing_strategy") == "bfd_split":
         needs_trl_1("TRL 0.24 has no such strategy")
+    if method == "Reward" and not TRANSFORMERS_4 and not isinstance(rows[0]["chosen"], str):
+        needs_trl_1("on transformers 5, TRL 0.24's RewardTrainer fails on turns")
     head = {"head": "ForSequenceClassification", "num_labels": 1} if method == "Reward" else {}
     more = dict(more or {})
     if method in ("DPO", "KTO") and "peft_config" not in more:
