@@ -305,11 +305,12 @@ class Classifier(torch.nn.Module):
 
 @pytest.mark.parametrize("passed", ["rows", "train_loader"])
 def test_the_keys_that_a_loop_reads_are_kept(passed):
-    rows = Rows(
-        dict(zip(("ids", "mask", "targets"), x, strict=True)) for x in zip(*tensors(), strict=True)
-    )
+    ids, mask, targets = tensors()
+    columns = zip(ids, mask, (targets + 1).tolist(), strict=True)
+    rows = Rows(dict(zip(("ids", "mask", "targets"), row, strict=True)) for row in columns)
     notebook = Notebook(rows=rows, train_loader=DataLoader(rows, 8), net=Classifier())
     report = notebook.report(f"diagnose({passed}, model=net)")
+    assert report.fix_tried, report
     notebook.run(report.fix)
     notebook.run(report.fix)
     fixed = notebook.names[passed]

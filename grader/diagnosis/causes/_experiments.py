@@ -12,9 +12,10 @@ import torch
 from grader.diagnosis.cells import is_text, leaves
 from grader.diagnosis.exam import Exam, Failure
 from grader.diagnosis.inputs.tokens import IDS, MASK, ids_name
-from grader.diagnosis.probes.model import Model, OutOfRange
+from grader.diagnosis.probes.model import Model
 from grader.diagnosis.probes.restoring import preserved
 from grader.diagnosis.probes.step import Step
+from grader.diagnosis.record.run import OutOfRange
 from grader.diagnosis.repair import Rows
 
 

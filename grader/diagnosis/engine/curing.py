@@ -112,6 +112,8 @@ class _Cure:
         back = set(map(_key, _problems(after))) & cured
         if back & {*map(_key, findings), *self.repeated}:
             return "was tried, and isn't enough for this pipeline"
+        if not self.pipeline.keys.of_batches.items() <= after.pipeline.keys.of_batches.items():
+            return "would change what the keys of your batches hold"
         if row_count(after) == 0:
             return "would drop every row"
         self._keep(written, after)

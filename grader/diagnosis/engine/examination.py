@@ -13,12 +13,16 @@ from grader.diagnosis.probes.one_shot import would_be_used_up
 from grader.diagnosis.probes.pipeline import Pipeline
 from grader.diagnosis.probes.restoring import preserved, quiet_and_seeded
 from grader.diagnosis.probes.source import Source
+from grader.diagnosis.record.following import followed
 from grader.diagnosis.wording import count
 from grader.display.columns import is_sequence
 
 
 def examine(pipeline: Pipeline) -> Exam:
     """The finished exam. Its findings are ranked, and include those of the other splits."""
+    if not pipeline.split and not _why_not_read(pipeline):
+        with quiet_and_seeded(), preserved(*pipeline.parts):
+            pipeline = followed(pipeline)
     exam = Exam(pipeline)
     exam.evals = {name: examine(other) for name, other in pipeline.evals().items()}
     with quiet_and_seeded(), preserved(*pipeline.parts):

@@ -2,10 +2,11 @@
 
 import ast
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from textwrap import indent
 
 from grader.diagnosis.cause import Finding
+from grader.diagnosis.engine.own_names import in_own_names
 from grader.diagnosis.engine.renaming import names_in, renamed
 from grader.diagnosis.engine.writing import data_code
 from grader.diagnosis.exam import Exam
@@ -60,7 +61,9 @@ def edits_for(
         Edit(fix.collator),
         *_after_the_collator(fix, exam, f"collate{suffix}"),
     ]
-    return tuple(edit for edit in edits if edit.code)
+    return tuple(
+        replace(edit, code=in_own_names(edit.code, exam.pipeline)) for edit in edits if edit.code
+    )
 
 
 def _setup(fix: Fix, splits: list[str], changes_data: bool) -> Edit:

@@ -2,7 +2,7 @@
 
 import ast
 import symtable
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from types import ModuleType
 from typing import Any
 
@@ -16,9 +16,13 @@ def names_in(code: str, context: type = ast.expr_context) -> set[str]:
 
 def renamed(code: str, names: Mapping[str, str]) -> str:
     """The code with some names replaced, in every scope. Strings and comments stay."""
+    return spliced(code, _replacements(code, names))
+
+
+def spliced(code: str, replacements: Iterable[tuple[int, int, int, str]]) -> str:
     # The positions in a syntax tree count bytes.
     lines = code.encode().split(b"\n")
-    for number, start, end, new in sorted(_replacements(code, names), reverse=True):
+    for number, start, end, new in sorted(replacements, reverse=True):
         line = lines[number - 1]
         lines[number - 1] = line[:start] + new.encode() + line[end:]
     return b"\n".join(lines).decode()

@@ -1,38 +1,64 @@
 """From a finished exam to its report: what was looked at, what wasn't, and the cure."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 
-from grader.diagnosis.cause import NotExamined
+from grader.diagnosis.cause import Finding, NotExamined
 from grader.diagnosis.cells import TARGET_NAMES, depth, is_text
 from grader.diagnosis.engine.curing import cure
 from grader.diagnosis.engine.examination import examine
+from grader.diagnosis.engine.pictures import pictures
 from grader.diagnosis.engine.writing import snippet
 from grader.diagnosis.exam import Exam
+from grader.diagnosis.probes.checkpoint import fitting_tokenizer
 from grader.diagnosis.probes.pipeline import Pipeline
-from grader.diagnosis.probes.restoring import preserved, quiet_and_seeded
-from grader.diagnosis.probes.variables import Caller, variables_of
+from grader.diagnosis.probes.variables import Caller, Variables, variables_of
 from grader.diagnosis.report import Report
 from grader.diagnosis.wording import count, listed
-from grader.display.style import Picture
 
 
 def report_on(pipeline: Pipeline, caller: Caller) -> Report:
+    _borrow_tokenizer(pipeline, caller)
     variables = variables_of(pipeline, caller)
     exam = examine(pipeline)
+    keys = exam.pipeline.keys
+    if keys.of_batches:
+        pipeline.note(keys.note)
     gaps = [*_gaps(exam), *(gap for other in exam.evals.values() for gap in other.unexamined)]
     fix, tried, fix_note = cure(exam, variables)
     return Report(
-        [replace(f, fix=snippet(f.remedy, exam, variables), mend=None) for f in exam.findings],
+        [_for_the_user(finding, exam, variables) for finding in exam.findings],
         _coverage(exam),
         list(dict.fromkeys([*pipeline.notes, *(gap.why for gap in gaps)])),
         exam.tokenizer,
         unexamined=list(dict.fromkeys(gap.what for gap in gaps)),
         fix=fix,
         fix_tried=tried,
-        fix_note=fix_note,
-        pictures=_pictures(exam),
+        fix_note=keys.own_words(fix_note),
+        pictures=pictures(exam),
+    )
+
+
+def _borrow_tokenizer(pipeline: Pipeline, caller: Caller) -> None:
+    """Where nothing that was passed holds a tokenizer, the caller's own code may."""
+    if pipeline.tokenizer is not None or pipeline.model is None:
+        return
+    size = pipeline.model.any_vocabulary
+    if size and (found := fitting_tokenizer(caller.namespace, size)):
+        name, pipeline.tokenizer = found
+        pipeline.given["tokenizer"] = pipeline.tokenizer
+        pipeline.parts.append(pipeline.tokenizer)
+        pipeline.note(f"No tokenizer was passed, so your `{name}` was taken for the model's.")
+
+
+def _for_the_user(finding: Finding, exam: Exam, variables: Variables) -> Finding:
+    keys = exam.pipeline.keys
+    return replace(
+        finding,
+        message=keys.own_words(finding.message),
+        column=keys.own_keys.get(finding.column or "", finding.column),
+        fix=snippet(finding.remedy, exam, variables),
+        mend=None,
     )
 
 
@@ -78,15 +104,3 @@ def _strange_fields(exam: Exam) -> list[str]:
     if any(kind.of(exam).present for kind in exam.pipeline.kinds):
         return []
     return [name for name in cells or exam.example if name not in known]
-
-
-def _pictures(exam: Exam) -> list[Picture]:
-    """One example as the model gets it: plain tokens only where no other kind draws it."""
-    drawn: dict[bool, list[Picture]] = {False: [], True: []}
-    with quiet_and_seeded(), preserved(*exam.pipeline.parts):
-        for kind in exam.pipeline.kinds:
-            # Rows too broken to draw have a finding that says so.
-            with suppress(Exception):
-                if (read := kind.of(exam)).present and (picture := read.picture()):
-                    drawn[kind.plain].append(picture)
-    return drawn[False] or drawn[True]

@@ -11,9 +11,10 @@ from grader.diagnosis.cause import NotExamined, Stage
 from grader.diagnosis.engine.asking import ask, explain, give_up
 from grader.diagnosis.exam import Exam, Failure
 from grader.diagnosis.probes.budget import Budget
-from grader.diagnosis.probes.model import Model, OutOfRange
+from grader.diagnosis.probes.model import Model
 from grader.diagnosis.probes.shrinking import main_tensor, shrunk
 from grader.diagnosis.probes.step import Step
+from grader.diagnosis.record.run import OutOfRange
 from grader.diagnosis.wording import quote
 from grader.display.columns import IGNORED
 

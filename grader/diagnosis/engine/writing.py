@@ -7,6 +7,7 @@ import datasets
 import torch
 import transformers
 
+from grader.diagnosis.engine.own_names import in_own_names
 from grader.diagnosis.engine.renaming import names_in, renamed
 from grader.diagnosis.exam import Exam
 from grader.diagnosis.fix import Fix
@@ -60,7 +61,7 @@ def snippet(fix: Fix, exam: Exam, variables: Variables) -> str:
     options = ", ".join(f"{name}={value!r}" for name, value in fix.loader.items())
     loader = options and f"loader = DataLoader(..., {options})"
     pieces = (fix.setup, fix.weights, data, fix.collator, fix.batch, loader)
-    code = "\n".join(filter(None, pieces))
+    code = in_own_names("\n".join(filter(None, pieces)), exam.pipeline)
     code = f"splits = [dataset]\n{code}" if "splits" in names_in(code) else code
     known = {role: str(v) for role, v in variables.by_role.items() if role not in variables.unbound}
     code = renamed(imports(code) + code, known)

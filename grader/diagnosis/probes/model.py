@@ -7,41 +7,19 @@ from functools import cached_property
 from typing import Any
 
 import torch
-from torch.nn import functional
-from torch.overrides import TorchFunctionMode
 
 from grader.diagnosis import tasks
+from grader.diagnosis.probes.checkpoint import checkpoint_of, saved_tokenizer
 from grader.diagnosis.probes.restoring import preserved
-from grader.display.columns import IGNORED
-
-
-class OutOfRange(IndexError):
-    """Raised in place of a look-up that, on CUDA, would poison the whole process."""
-
-    def __init__(self, value: int, size: int, indices: Any, of_classes: bool) -> None:
-        what = "class" if of_classes else "embedding"
-        super().__init__(f"{what} {value} was asked for, out of {size}")
-        self.value, self.size, self.indices, self.of_classes = value, size, indices, of_classes
-
-
-class _RangeGuard(TorchFunctionMode):
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if func is functional.embedding and len(args) > 1:
-            _check_range(args[0], len(args[1]), of_classes=False)
-        elif func in (functional.cross_entropy, functional.nll_loss) and len(args) > 1:
-            scores, targets = args[:2]
-            counted = targets.cpu()[targets.cpu() != kwargs.get("ignore_index", IGNORED)]
-            _check_range(counted, scores.shape[min(1, scores.ndim - 1)], of_classes=True)
-        return func(*args, **kwargs)
-
-
-def _check_range(indices: Any, size: int, of_classes: bool) -> None:
-    if torch.is_tensor(indices) and indices.numel() and not indices.is_floating_point():
-        values = indices.cpu()
-        low, high = int(values.min()), int(values.max())
-        if low < 0 or high >= size:
-            raise OutOfRange(low if low < 0 else high, size, values, of_classes)
+from grader.diagnosis.record.run import (
+    Record,
+    is_library_model,
+    library_models,
+    output_of,
+    recording,
+    under_adapters,
+)
+from grader.diagnosis.record.wiring import Wiring
 
 
 def _is_statistic(buffer: Any) -> bool:
@@ -49,7 +27,7 @@ def _is_statistic(buffer: Any) -> bool:
     return buffer.numel() <= 2**20
 
 
-def _under_adapters(table: Any) -> Any:
+def _original(table: Any) -> Any:
     """PEFT's wrapper for trainable tokens doesn't pass a table's size on."""
     return getattr(table, "original_module", table)
 
@@ -66,15 +44,6 @@ def _buffers_of(part: Any) -> dict[str, Any]:
     return dict(part.named_buffers(recurse=False, remove_duplicate=False))
 
 
-def output_of(result: Any, name: str) -> Any:
-    """The "loss" or "logits" in a model's result, be it a mapping, a tuple or a tensor."""
-    if isinstance(result, Mapping) or hasattr(result, name):
-        return result.get(name) if isinstance(result, Mapping) else getattr(result, name)
-    parts = result if isinstance(result, tuple | list) else [result]
-    wanted = (x for x in parts if torch.is_tensor(x) and (x.ndim == 0) == (name == "loss"))
-    return next(wanted, None)
-
-
 def moved(batch: Mapping[str, Any], device: Any) -> dict[str, Any]:
     return {name: _on(value, device) for name, value in batch.items()}
 
@@ -87,29 +56,75 @@ def _on(value: Any, device: Any) -> Any:
     return value.to(device) if torch.is_tensor(value) else value
 
 
+def _arguments_of(module: Any) -> tuple[dict[str, bool], bool]:
+    """Whether each named argument of `forward` is required, and whether it takes any keyword."""
+    parameters = inspect.signature(module.forward).parameters.values()
+    named = (p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD))
+    required = {p.name: p.default is p.empty for p in named}
+    return required, any(p.kind is p.VAR_KEYWORD for p in parameters)
+
+
 class Model:
     """A user's model. `settings` are config values that hold while it is tried."""
 
-    def __init__(self, module: Any, settings: Mapping[str, Any], main_fields: list[str]) -> None:
-        module = _unwrapped(module)
-        self.module = module
-        self.core = module.get_base_model() if hasattr(module, "get_base_model") else module
+    def __init__(
+        self,
+        module: Any,
+        settings: Mapping[str, Any],
+        main_fields: list[str],
+        wiring: Wiring | None = None,
+    ) -> None:
+        self.module = module = _unwrapped(module)
+        self.wiring = wiring = wiring or Wiring()
+        # The model whose conventions hold: under adapters, and under a wrapper that adds nothing.
+        self.core = under_adapters(wiring.inner if wiring.passes_through else module)
         self.settings, self.main_fields = dict(settings), main_fields
         self.name = type(self.core).__name__
-        # Only the library's own forward methods are known to follow its conventions.
-        self.standard = type(self.core).forward.__module__.startswith("transformers")
+        self.standard = is_library_model(self.core)
         self.config = getattr(self.core, "config", None)
         self.main_input = getattr(self.core, "main_input_name", "")
-        parameters = inspect.signature(self.core.forward).parameters.values()
-        named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-        self.parameters = [p.name for p in named]
-        self.required = [p.name for p in named if p.default is p.empty]
-        self.takes_any_keyword = any(p.kind is p.VAR_KEYWORD for p in parameters)
+        self._read_signature()
         self.tables = [m for m in module.modules() if isinstance(m, torch.nn.Embedding)]
         weights = list(module.parameters())
         first = self.embedding.weight if self.embedding is not None else next(iter(weights), None)
         self.device = torch.device("cpu") if first is None else first.device
         self.runnable = not any(w.is_meta or torch.nn.parameter.is_lazy(w) for w in weights)
+
+    def _read_signature(self) -> None:
+        """Under the library's names. A wrapper's `**kwargs` stand for the inner model's."""
+        names = {argument: name for name, argument in self.wiring.arguments.items()}
+        named, self.takes_any_keyword = _arguments_of(under_adapters(self.module))
+        if self.wiring.passes_through and self.takes_any_keyword:
+            inner, self.takes_any_keyword = _arguments_of(self.core)
+            named = inner | named
+        self.parameters = [names.get(name, name) for name in named]
+        self.required = [names.get(name, name) for name, required in named.items() if required]
+
+    @cached_property
+    def reader(self) -> Any:
+        """The library's model that is known to read the main input, whatever is built around it."""
+        if self.standard:
+            return self.core
+        inner = self.wiring.inner
+        reads = inner is not None and inner.main_input_name in self.wiring.arguments
+        return under_adapters(inner) if reads else None
+
+    @cached_property
+    def checkpoint(self) -> str:
+        # A subclass with a `forward` of its own is loaded as a whole.
+        return checkpoint_of(self.core) or checkpoint_of(self.reader)
+
+    @cached_property
+    def own_tokenizer(self) -> Any:
+        return saved_tokenizer(self.checkpoint) if self.checkpoint else None
+
+    @property
+    def any_vocabulary(self) -> int | None:
+        """Its own, or else that of the one library model inside it."""
+        inside = [model for _, model in library_models(self.module)]
+        if self.vocabulary or len(inside) != 1:
+            return self.vocabulary
+        return Model(inside[0], {}, []).vocabulary
 
     def setting(self, name: str) -> Any:
         return self.settings.get(name, getattr(self.config, name, None))
@@ -128,11 +143,11 @@ class Model:
             table = self.core.get_input_embeddings()
         except (AttributeError, NotImplementedError):
             return None
-        return table if hasattr(_under_adapters(table), "num_embeddings") else None
+        return table if hasattr(_original(table), "num_embeddings") else None
 
     @property
     def vocabulary(self) -> int | None:
-        return None if self.embedding is None else _under_adapters(self.embedding).num_embeddings
+        return None if self.embedding is None else _original(self.embedding).num_embeddings
 
     @cached_property
     def positions(self) -> tuple[int | None, bool]:
@@ -184,7 +199,7 @@ class Model:
         return 1 + sum(w.numel() for layer in layers for w in layer.parameters(recurse=False))
 
     @contextmanager
-    def trying(self, training: bool = False, **settings: Any) -> Iterator[None]:
+    def trying(self, training: bool = False, **settings: Any) -> Iterator[Record]:
         modes = [(part, part.training) for part in self.module.modules()]
         buffers = [(part, _buffers_of(part)) for part, _ in modes]
         configs = {id(c): c for part, _ in modes if (c := vars(part).get("config")) is not None}
@@ -193,7 +208,7 @@ class Model:
                 preserved(*configs.values()),
                 torch.inference_mode(False),
                 torch.set_grad_enabled(training),
-                _RangeGuard(),
+                recording(self.module) as record,
             ):
                 for part, _ in modes:
                     part.training = training
@@ -206,7 +221,7 @@ class Model:
                     for name, value in (self.settings | settings).items():
                         if hasattr(config, name):
                             setattr(config, name, value)
-                yield
+                yield record
         finally:
             for part, mode in modes:
                 part.training = mode
@@ -219,7 +234,11 @@ class Model:
         self, batch: Mapping[str, Any], call: Callable[..., Any] | None = None, **settings: Any
     ) -> Any:
         with self.trying(**settings):
-            return call(self.module, dict(batch)) if call else self.module(**batch)
+            return call(self.module, dict(batch)) if call else self.call(batch)
+
+    def call(self, batch: Mapping[str, Any]) -> Any:
+        arguments = self.wiring.arguments
+        return self.module(**{arguments.get(name, name): value for name, value in batch.items()})
 
     def accepted(self, batch: Mapping[str, Any]) -> dict[str, Any]:
         return {k: v for k, v in batch.items() if self.takes_any_keyword or k in self.parameters}

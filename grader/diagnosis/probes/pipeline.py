@@ -19,6 +19,7 @@ from grader.diagnosis.probes import private
 from grader.diagnosis.probes.copies import stand_in_trainer
 from grader.diagnosis.probes.model import Model
 from grader.diagnosis.probes.reachable import is_tokenizer, reachable
+from grader.diagnosis.record.keys import Keys
 
 USES = ("loop", "trainer", "generate")
 
@@ -55,6 +56,8 @@ class Pipeline:
     gaps: list[NotExamined] = field(default_factory=list)
     # False where too little is known of what the trainer does to its rows to judge them.
     understood: bool = True
+    # Rows and batches are read under the library's names. These are the user's own.
+    keys: Keys = field(default_factory=Keys)
 
     @property
     def objects(self) -> dict[str, Any]:
@@ -100,21 +103,37 @@ class Pipeline:
             if data is not None
         }
 
+    def with_keys(self, keys: Keys) -> "Pipeline":
+        def in_own_keys(loss: Any) -> Any:
+            return loss and (
+                lambda model, cells, **more: loss(model, keys.own_batch(cells), **more)
+            )
+
+        kept = self.kept and self.kept | {keys.of_rows.get(key, key) for key in self.kept}
+        return replace(
+            self,
+            keys=keys,
+            kept=kept,
+            trainer_loss=in_own_keys(self.trainer_loss),
+            custom_loss=in_own_keys(self.custom_loss),
+        )
+
     def collated(self, rows: list[Any]) -> Any:
+        rows = [self.keys.own_row(row) for row in rows]
         return self.collate(clone(rows[0] if self.unbatched else rows))
 
     def attempt(self, rows: list[Any]) -> Cells | None:
         """What the collator makes of some rows; None if it fails."""
         try:
-            return fields(self.collated(rows))
+            return self.keys.library_batch(fields(self.collated(rows)))
         except Exception:
             return None
 
     def read(self, numbers: list[int], rows: list[Any], output: Any) -> Batch:
         """Name the parts of what the collator returned."""
-        guessed = False
+        guessed = self.keys.guessed
         if isinstance(output, Mapping) or any(hasattr(output, name) for name in self.main_fields):
-            cells = fields(output)
+            cells = self.keys.library_batch(fields(output))
         elif isinstance(output, list | tuple) and output and all(map(self._is_one_row, output)):
             cells = {name: [row.get(name) for row in output] for name in output[0]}
         else:

@@ -36,7 +36,7 @@ def shrunk(pipeline: Pipeline, model: Model, batch: Batch, places: list[int]) ->
     places = sorted(list(dict.fromkeys([*places, *range(rows)]))[: max(2, len(set(places)))])
     batch = _rows_at(pipeline, model, batch, places) if len(places) < rows else batch
     # A model of the user's own has limits that show only at full length.
-    return replace(batch, fields=_window(model, batch.fields)) if model.standard else batch
+    return replace(batch, fields=window(model, batch.fields)) if model.standard else batch
 
 
 def _rows_at(pipeline: Pipeline, model: Model, batch: Batch, places: list[int]) -> Batch:
@@ -68,7 +68,7 @@ def without_bounds(cells: Cells) -> Cells:
     return {name: value for name, value in cells.items() if name not in _PACKING_BOUNDS}
 
 
-def _window(model: Model, cells: Cells) -> Cells:
+def window(model: Model, cells: Cells) -> Cells:
     """Of each row of tokens, the stretch that ends with its last target, or else its last token."""
     main = main_tensor(model, cells)
     wide = {k: v.cpu() for k, v in cells.items() if torch.is_tensor(v) and v.ndim > 1}

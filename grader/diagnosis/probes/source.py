@@ -74,6 +74,7 @@ class Source:
             rows = data.__getitems__(numbers)
         else:
             rows = [data[number] for number in numbers]
+        rows = [self.pipeline.keys.library_row(row) for row in rows]
         return rows if self.arrow else clone(rows)
 
     def attempt(self, numbers: list[int], data: Any = None) -> list[Any]:
@@ -94,6 +95,7 @@ class Source:
                 self.pipeline.gaps.append(missing.gap)
         if not self.stored or data.format["type"] == "custom":
             self.columns = scan_rows(self._sample())
+        self.columns, self.stored = map(self.pipeline.keys.library_row, (self.columns, self.stored))
 
     def _sample(self) -> Iterator[tuple[int, Any]]:
         numbers = np.linspace(0, self.size - 1, min(self.size, _MAX_SAMPLED_ROWS)).round()

@@ -11,8 +11,9 @@ import torch
 from grader.diagnosis.batch import Batch
 from grader.diagnosis.cells import TARGET_NAMES, Cells, clone
 from grader.diagnosis.probes import private
-from grader.diagnosis.probes.model import Model, moved, output_of
+from grader.diagnosis.probes.model import Model, moved
 from grader.diagnosis.probes.pipeline import Pipeline
+from grader.diagnosis.record.run import Record, output_of
 from grader.diagnosis.tasks import BARE, CAUSAL, SEQ2SEQ
 from grader.display.columns import IGNORED
 
@@ -25,6 +26,7 @@ class Step:
         self.trains = pipeline.use != "generate" and not pipeline.split
         self.error: Exception | None = None
         self.where = "The model's forward pass"
+        self.record = Record()
         self.loss: Any = None
         self.logits_shape: tuple[int, ...] = ()
         # The largest gradient of each weight that got one; None if there was no backward pass.
@@ -64,7 +66,7 @@ class Step:
 
     def run(self, **settings: Any) -> "Step":
         try:
-            with self.model.trying(training=self.trains, **settings):
+            with self.model.trying(training=self.trains, **settings) as self.record:
                 self._backward(self._forward())
         except Exception as error:
             # The frames would keep the pass's activations alive.
@@ -84,7 +86,7 @@ class Step:
             if pipeline.trainer_loss and pipeline.use == "trainer":
                 loss = pipeline.trainer_loss(model.module, inputs)
             else:
-                result = model.module(**inputs)
+                result = model.call(inputs)
                 loss = output_of(result, "loss")
                 self.logits_shape = tuple(getattr(output_of(result, "logits"), "shape", ()))
         # A loop of one's own may reduce the loss itself. Trainer needs one number.
@@ -110,8 +112,10 @@ class Step:
 def _precision(trainer: Any, device: Any) -> Any:
     args = getattr(trainer, "args", None)
     half, brain = (getattr(args, name, False) for name in ("fp16", "bf16"))
-    if device.type == "cuda" and (half or brain):
-        return torch.autocast("cuda", torch.float16 if half else torch.bfloat16)
+    if half and device.type == "cuda":
+        return torch.autocast("cuda", torch.float16)
+    if brain and device.type in ("cpu", "cuda"):
+        return torch.autocast(device.type, torch.bfloat16)
     return ExitStack()
 
 

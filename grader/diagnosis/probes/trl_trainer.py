@@ -12,9 +12,15 @@ _METHODS = ("SFT", "DPO", "Reward", "KTO", "GRPO", "RLOO", "ORPO", "CPO")
 
 
 def method(trainer: Any) -> str | None:
-    """Such as "SFT" or "DPO"; None for anything but those trainers of TRL and their subclasses."""
-    names = {kind.__name__ for kind in type(trainer).__mro__ if kind.__module__.startswith("trl.")}
-    return next((name for name in _METHODS if f"{name}Trainer" in names), None)
+    """Such as "SFT" or "DPO"; None for any other trainer.
+
+    Other packages copy TRL's trainers under names of their own, but keep TRL's settings.
+    """
+    if trainer is None or type(trainer).__module__.startswith("transformers."):
+        return None
+    kinds = type(trainer.args).__mro__
+    names = {kind.__name__ for kind in kinds if kind.__module__.startswith("trl.")}
+    return next((name for name in _METHODS if f"{name}Config" in names), None)
 
 
 def option(trainer: Any, name: str) -> Any:

@@ -6,14 +6,12 @@ import re
 from typing import Any
 
 import numpy as np
-import transformers
 
 from grader.diagnosis.cause import Cause, Example, Findings, NotExamined, Stage
 from grader.diagnosis.exam import Exam
 from grader.diagnosis.fix import Fix
 from grader.diagnosis.inputs.tokens import IDS, Line, Tokens
-from grader.diagnosis.probes import private
-from grader.diagnosis.probes.model import Model
+from grader.diagnosis.probes.checkpoint import MAX_SPARE_ROWS, respelled
 from grader.diagnosis.tasks import SEQ2SEQ
 
 CAUSE = Cause(
@@ -44,10 +42,8 @@ CAUSE = Cause(
     ),
 )
 
-# Added tokens, and reserved slots put to use, give a few ids a new meaning on purpose.
+# Ids that spell this share of a text's words were made from it.
 MIN_SHARE = 0.5
-# Embedding tables are rounded up by less than this many rows.
-MAX_SPARE_ROWS = 1024
 # To be the ids' text, a column's lengths must follow theirs this closely, over this many rows.
 MIN_CORRELATION, MIN_ROWS = 0.8, 8
 _MAX_ROWS = 64
@@ -57,13 +53,14 @@ _MAX_ROWS = 64
 def _another_vocabulary(exam: Exam, tokens: Tokens) -> Findings:
     lines = [line for line in tokens.lines[:_MAX_ROWS] if line.real.any()]
     model, given = exam.model, exam.tokenizer
-    checkpoint = _checkpoint(model) if model and lines else ""
-    own = _tokenizer_of(checkpoint) if checkpoint else None
+    checkpoint = model.checkpoint if model and lines else ""
+    own = model.own_tokenizer if model and lines else None
+    ids = [token for line in lines for token in line.tokens.tolist()]
     fix = Fix(
         upstream=f"tokenizer = AutoTokenizer.from_pretrained({checkpoint or 'checkpoint'!r})\n"
         "# Then tokenize the texts again, and build the collator with this tokenizer."
     )
-    if own is not None and given is not None and (changed := _changed(lines, given, own)):
+    if own is not None and given is not None and (changed := respelled(ids, given, own)):
         share, token = changed
         yield CAUSE.finding(
             f"{share:.0%} of the ids mean something else to this model, which was trained with the "
@@ -82,13 +79,13 @@ def _another_vocabulary(exam: Exam, tokens: Tokens) -> Findings:
             rows=[number],
         )
     elif model and checkpoint and given is not None and own is None:
-        spare = (model.vocabulary or 0) - len(given)
+        spare = (model.any_vocabulary or 0) - len(given)
         if str(given.name_or_path) == checkpoint:
             return
         if spare > MAX_SPARE_ROWS:
             yield CAUSE.finding(
                 f"The tokenizer has {len(given):,} tokens, but `{checkpoint}` was trained with "
-                f"{model.vocabulary:,}. They are probably different vocabularies.",
+                f"{model.any_vocabulary:,}. They are probably different vocabularies.",
                 fix,
                 "warning",
                 column=IDS,
@@ -96,36 +93,6 @@ def _another_vocabulary(exam: Exam, tokens: Tokens) -> Findings:
         elif spare:
             why = f"`{checkpoint}` has no tokenizer on this machine to compare with yours."
             yield NotExamined("whether the tokenizer is the model's", why)
-
-
-def _checkpoint(model: Model) -> str:
-    """Where the weights came from. A model built from a config has learnt no vocabulary yet."""
-    name = str(getattr(model.core, "name_or_path", ""))
-    return name if name and private.has_loaded_weights(model.core) else ""
-
-
-def _tokenizer_of(checkpoint: str) -> Any:
-    try:
-        own = transformers.AutoTokenizer.from_pretrained(
-            checkpoint, local_files_only=True, trust_remote_code=False
-        )
-    except Exception:  # a checkpoint may lack a tokenizer in many ways
-        return None
-    # From a folder with no tokenizer's files, the library builds one of special tokens alone.
-    return own if len(own) > 2 * len(own.added_tokens_decoder) else None
-
-
-def _changed(lines: list[Line], given: Any, own: Any) -> tuple[float, int] | None:
-    """The share of ids that the two tokenizers spell differently, and one of them."""
-    ids = np.concatenate([line.tokens for line in lines])
-    ids = ids[(ids >= 0) & (ids < min(len(given), len(own)))].tolist()
-    spellings = zip(
-        ids, given.convert_ids_to_tokens(ids), own.convert_ids_to_tokens(ids), strict=True
-    )
-    changed = [(len(yours or ""), token) for token, yours, its in spellings if yours != its]
-    if len(changed) <= MIN_SHARE * len(ids):
-        return None
-    return len(changed) / len(ids), max(changed)[1]
 
 
 def _garbled(exam: Exam, lines: list[Line], tokenizer: Any) -> tuple[int, str, str, str] | None:

@@ -44,13 +44,14 @@ CAUSE = Cause(
 @CAUSE.rule(Stage.STEP_FAILED)
 def _works_without_the_wrapper(exam: Exam, step: Step) -> Findings:
     model = step.model
-    task = getattr(getattr(model.module, "active_peft_config", None), "task_type", None)
+    adapted = model.wiring.inner or model.module
+    task = getattr(getattr(adapted, "active_peft_config", None), "task_type", None)
     if task is None or model.main_input == "input_ids":
         return
     inner = Model(model.core, model.settings, model.main_fields)
     if Step(exam.pipeline, inner, step.batch).run().error is None:
         yield CAUSE.finding(
-            f"The step fails inside {type(model.module).__name__}, and works on the {model.name} "
+            f"The step fails inside {type(adapted).__name__}, and works on the {model.name} "
             f"within it. That wrapper is for text, and this model reads `{model.main_input}`.",
             Fix(
                 upstream="# Leave task_type out of the LoraConfig. Name a new head in\n"

@@ -2,11 +2,17 @@
 batching short rows with long ones, can make most of that work useless.
 """
 
+from collections.abc import Iterable, Iterator
+
+import transformers
+
+from grader.diagnosis.batch import Batch
 from grader.diagnosis.cause import Cause, Example, Findings, Stage
 from grader.diagnosis.causes._fixes import padding_collator
+from grader.diagnosis.engine.new_loader import has_own_sampler
 from grader.diagnosis.exam import Exam
 from grader.diagnosis.fix import Fix
-from grader.diagnosis.inputs.tokens import IDS, Tokens
+from grader.diagnosis.inputs.tokens import IDS, Line, Tokens
 
 CAUSE = Cause(
     "wasteful-padding",
@@ -33,22 +39,76 @@ CAUSE = Cause(
 )
 
 
+# Advice is given only if following it leaves at most this share of the work.
+MAX_SHARE_LEFT = 0.5
+_BY_LENGTH = """\
+# Batch rows of similar length together:
+from transformers.trainer_pt_utils import LengthGroupedSampler
+
+lengths = [len(row["input_ids"]) for row in dataset]
+sampler = LengthGroupedSampler({size}, lengths=lengths)
+loader = DataLoader(dataset, {size}, sampler=sampler, collate_fn=collator)"""
+
+
 @CAUSE.rule(Stage.CONTENT, reads=Tokens)
-def _more_padding_than_text(exam: Exam, tokens: Tokens) -> Findings:
+def _less_padding_would_halve_the_work(exam: Exam, tokens: Tokens) -> Findings:
     lines = [line for line in tokens.lines if line.batch.typical]
-    padding, slots = sum(line.padding for line in lines), sum(len(line.ids) for line in lines)
-    if padding <= slots / 2 or exam.split:
+    if not lines or exam.split or (exam.model and exam.model.fixed_text_width):
         return
-    fix = (
-        "# Batch rows of similar length together:\n"
-        'args = TrainingArguments(..., train_sampling_strategy="group_by_length")'
-    )
-    # Padding to the longest leaves a row without any in each batch.
-    collator = padding_collator(exam).collator
-    if collator and sum(not x.padding for x in lines) < len({x.batch for x in lines}):
-        fix = f'# Leave out padding="max_length", and pad batch by batch:\n{collator}'
-    message = (
-        f"{padding / slots:.0%} of the positions in the batches tried are padding. The model "
-        "spends as much work on each of them as on a real token."
-    )
-    yield CAUSE.finding(message, Fix(upstream=fix), "advice", column=IDS)
+    positions = sum(len(line.ids) for line in lines)
+    for remedy, left, code in _remedies(exam, lines):
+        if left < MAX_SHARE_LEFT * positions:
+            padding = sum(line.padding for line in lines)
+            message = (
+                f"{padding / positions:.0%} of the positions in the batches tried are padding, and "
+                f"each costs as much as a real token. {remedy} would leave {left:,} of these "
+                f"{positions:,} positions."
+            )
+            yield CAUSE.finding(message, Fix(upstream=code), "advice", column=IDS)
+            return
+
+
+def _remedies(exam: Exam, lines: list[Line]) -> Iterator[tuple[str, int, str]]:
+    """Each in words, with the positions that it would leave, and its code. The simplest first."""
+    batches: dict[Batch, list[int]] = {}
+    for line in lines:
+        batches.setdefault(line.batch, []).append(len(line.tokens))
+    unpadded = '# Leave out padding="max_length", and pad batch by batch:\n'
+    unpadded += padding_collator(exam).collator or "batch = tokenizer.pad(rows)"
+    to_longest = _positions(batches.values())
+    yield "Padding each batch only to its longest row", to_longest, unpadded
+
+    if grouping := _grouping(exam):
+        size = max(map(len, batches.values()))
+        lengths = sorted(len(line.tokens) for line in lines)
+        alike = [lengths[start : start + size] for start in range(0, len(lengths), size)]
+        if to_longest < sum(len(line.ids) for line in lines):
+            grouping = f"{unpadded}\n{grouping}"
+        yield (
+            "Batching rows of similar length, padded to their longest,",
+            _positions(alike),
+            grouping,
+        )
+
+
+def _positions(batches: Iterable[list[int]]) -> int:
+    return sum(max(lengths) * len(lengths) for lengths in batches)
+
+
+def _grouping(exam: Exam) -> str:
+    """Code that batches by length; none where that is done already, or can't be."""
+    pipeline = exam.pipeline
+    if pipeline.is_one_batch or exam.source.streamed or IDS not in exam.example:
+        return ""
+    if pipeline.use != "trainer":
+        return (
+            "" if has_own_sampler(pipeline.loader) else _BY_LENGTH.format(size=pipeline.batch_size)
+        )
+    args = pipeline.trainer.args if pipeline.trainer else transformers.TrainingArguments
+    name, value = "train_sampling_strategy", "group_by_length"
+    if hasattr(args, name):
+        setting, is_on = f'{name}="{value}"', getattr(args, name) == value
+    else:  # transformers 4
+        setting, is_on = f"{value}=True", getattr(args, value)
+    comment = "# Batch rows of similar length together:"
+    return "" if is_on else f"{comment}\nargs = TrainingArguments(..., {setting})"

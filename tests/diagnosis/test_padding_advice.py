@@ -1,0 +1,44 @@
+"""Advice on padding is given only where it gains something, and suits the way of training."""
+
+from torch.utils.data import DataLoader
+
+import grader
+from tests.diagnosis import parts
+from tests.diagnosis.parts import TEXTS, bert
+
+
+def padding_advice(*pipeline, **more):
+    found = grader.diagnose(*pipeline, **more).findings
+    return next((f for f in found if f.cause == "wasteful-padding"), None)
+
+
+def uneven():
+    return parts.classified(
+        ["late " * 200 if n % 8 == 3 else TEXTS[n % 24] for n in range(64)], [0, 1] * 32
+    )
+
+
+def test_padding_advice_for_a_loop_runs_and_gains_what_it_says():
+    names = {"dataset": uneven(), "collator": parts.padding()}
+    advice = padding_advice(DataLoader(names["dataset"], 8, collate_fn=names["collator"]))
+    assert (
+        "TrainingArguments" not in advice.fix
+        and f"of these {64 * 202:,} positions" in advice.message
+    )
+    exec(advice.fix, names | {"DataLoader": DataLoader}, names)
+    assert sum(batch["input_ids"].numel() for batch in names["loader"]) < 64 * 202 / 2
+    assert padding_advice(names["loader"]) is None
+
+
+def test_no_padding_advice_where_nothing_would_be_gained():
+    one_batch = uneven().select(range(8))
+    assert padding_advice(one_batch, parts.padding()) is None
+    grouped = (
+        {"group_by_length": True}
+        if parts.TRANSFORMERS_4
+        else {"train_sampling_strategy": "group_by_length"}
+    )
+    assert padding_advice(parts.trainer(bert(), uneven(), parts.padding(), **grouped)) is None
+    assert (
+        "TrainingArguments" in padding_advice(parts.trainer(bert(), uneven(), parts.padding())).fix
+    )
