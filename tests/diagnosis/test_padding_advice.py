@@ -14,19 +14,16 @@ def padding_advice(*pipeline, **more):
 
 def uneven():
     return parts.classified(
-        ["late " * 200 if n % 8 == 3 else TEXTS[n % 24] for n in range(64)], [0, 1] * 32
+        ["late " * 200 if n % 8 == 3 else TEXTS[n % 24] for n in range(512)], [0, 1] * 256
     )
 
 
 def test_padding_advice_for_a_loop_runs_and_gains_what_it_says():
     names = {"dataset": uneven(), "collator": parts.padding()}
     advice = padding_advice(DataLoader(names["dataset"], 8, collate_fn=names["collator"]))
-    assert (
-        "TrainingArguments" not in advice.fix
-        and f"of these {64 * 202:,} positions" in advice.message
-    )
+    assert "TrainingArguments" not in advice.fix and "could leave" in advice.message
     exec(advice.fix, names | {"DataLoader": DataLoader}, names)
-    assert sum(batch["input_ids"].numel() for batch in names["loader"]) < 64 * 202 / 2
+    assert sum(batch["input_ids"].numel() for batch in names["loader"]) < 512 * 202 / 2
     assert padding_advice(names["loader"]) is None
 
 

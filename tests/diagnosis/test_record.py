@@ -7,6 +7,7 @@ from importlib.util import find_spec
 import pytest
 import torch
 import transformers as tf
+from datasets import Dataset
 from torch import nn
 from torch.nn import functional
 from torch.utils.data import DataLoader
@@ -258,3 +259,16 @@ def test_a_copy_of_a_trl_trainer_in_another_module_is_read_as_the_original(cause
     copy = type("FastTrainer", original.__bases__, body | {"__module__": module.__name__})
     names["trainer"].__class__ = copy
     assert causes(diagnose_names(names))[:1] == [cause]
+
+
+@pytest.mark.parametrize("leaks", [False, True])
+@pytest.mark.parametrize("container", [Rows, lambda rows: Dataset.from_list(list(rows))])
+def test_a_whole_trainer_under_other_keys_gets_the_whole_examination(container, leaks):
+    unseen = TEXTS if leaks else parts.sentences(seed=5)
+    train, held_out = (container(keyed(SPELLINGS[0], texts=t).rows) for t in (TEXTS, unseen))
+    trainer = parts.trainer(HandsOn(bert()), train, label_names=["targets"])
+    trainer.eval_dataset = held_out
+    trainer.compute_metrics = lambda p: {"hits": (p.predictions.argmax(-1) == p.label_ids).mean()}
+    report = grader.diagnose(trainer, tokenizer=bert_tokenizer())
+    assert causes(report) == (["eval-overlap"] if leaks else []), report
+    assert not report.unexamined and "eval_hits" in trainer.evaluate(), report

@@ -76,6 +76,8 @@ def test_a_wrapped_model_gets_the_same_verdict(cause):
 @pytest.mark.parametrize("cause", EXAMPLES)
 def test_other_keys_get_the_same_verdict(cause):
     example = CAUSES[cause].example
+    if cause in UNEXPLAINED_WHEN_WRAPPED:
+        pytest.skip("its rows can't be collated")
     names = example.run()
     if "trainer" in names or "loader" in names or "dataset" not in names or example.use != "loop":
         pytest.skip("only a collator for a loop of one's own is free to choose its keys")

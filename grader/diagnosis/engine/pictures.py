@@ -36,8 +36,9 @@ def _as_the_model_read_it(exam: Exam) -> Picture | None:
     ids, mask = inputs[name].cpu(), inputs.get("attention_mask")
     if ids.ndim != 2 or ids.is_floating_point():
         return None
-    masked = mask is not None and mask.shape == ids.shape
-    row = (ids[0][mask[0].cpu() != 0] if masked else ids[0]).tolist()
+    row = ids[0].tolist()
+    if mask is not None and mask.shape == ids.shape:
+        row = ids[0][mask[0].cpu() != 0].tolist()
     given, own = exam.tokenizer, model.own_tokenizer
     title = f"Row {batch.numbers[0]}, as the model reads it"
     if own is not None and (given is None or respelled(row, given, own)):

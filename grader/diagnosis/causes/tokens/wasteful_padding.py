@@ -61,7 +61,7 @@ def _less_padding_would_halve_the_work(exam: Exam, tokens: Tokens) -> Findings:
             padding = sum(line.padding for line in lines)
             message = (
                 f"{padding / positions:.0%} of the positions in the batches tried are padding, and "
-                f"each costs as much as a real token. {remedy} would leave {left:,} of these "
+                f"each costs as much as a real token. {remedy} could leave {left:,} of these "
                 f"{positions:,} positions."
             )
             yield CAUSE.finding(message, Fix(upstream=code), "advice", column=IDS)
