@@ -26,7 +26,15 @@ def score(case: Callable[[bool], dict[str, Any]], expected: str | None) -> Count
         print(f"{case.__name__}: {said}, for {expected or 'a fault that has no cause'}", flush=True)
     if twin.problems:
         print(f"{case.__name__}: false alarm, {twin.problems[0].cause}", flush=True)
-    return Counter(cases=1, right=right, ok=report.ok and not report.unexamined, alarms=not twin.ok)
+    elif twin.unexamined:
+        print(f"{case.__name__}: the twin is INCOMPLETE, for {twin.unexamined[0]}", flush=True)
+    return Counter(
+        cases=1,
+        right=right,
+        ok=report.ok and not report.unexamined,
+        alarms=not twin.ok,
+        incomplete=twin.ok and bool(twin.unexamined),
+    )
 
 
 def main() -> None:
@@ -41,10 +49,11 @@ def main() -> None:
     for name in names:
         if cases := getattr(import_module(f"{__package__}.{name}"), "CASES", None):
             scores[name] = sum((score(*case) for case in cases.items()), Counter())
-    print("| module | cases | right cause first | OK on broken | false alarms |")
-    print("|---|---|---|---|---|")
+    print("| module | cases | right cause first | OK on broken | false alarms | twins INCOMPLETE |")
+    print("|---|---|---|---|---|---|")
     for name, n in (scores | {"all": sum(scores.values(), Counter())}).items():
-        print(f"| {name} | {n['cases']} | {n['right']:d} | {n['ok']:d} | {n['alarms']:d} |")
+        counts = (int(n[key]) for key in ("cases", "right", "ok", "alarms", "incomplete"))
+        print(f"| {name} | {' | '.join(map(str, counts))} |")
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import pytest
 import torch
+from datasets import Dataset
 from torch.utils.data import default_collate
 
 from grader.diagnosis import diagnose_names
@@ -13,8 +14,9 @@ from grader.diagnosis.probes import trl_trainer
 
 KEYS = {"input_ids": "k1", "attention_mask": "k2", "labels": "k3", "pixel_values": "k4"}
 EXAMPLES = [cause.id for cause in CAUSES.values() if cause.example and cause.example.available]
-# No batch can be made, so nothing can be followed into the model. The error is passed on.
+# No batch can be made, so nothing can be followed into the model. There is still an error.
 UNEXPLAINED_WHEN_WRAPPED = {"not-processed"}
+MISNAMED_UNDER_OTHER_KEYS = {"not-processed", "detection-labels", "choices-not-collated"}
 
 
 class Wrapper(torch.nn.Module):
@@ -42,14 +44,20 @@ def wrapped(names, keys):
     return names
 
 
-def rekeyed(collate):
-    def collate_under_other_keys(rows):
-        batch = collate(rows)
-        return (
-            {KEYS.get(k, k): v for k, v in batch.items()} if isinstance(batch, Mapping) else batch
-        )
+def rekeyed(cells, keys):
+    return {keys.get(k, k): v for k, v in cells.items()} if isinstance(cells, Mapping) else cells
 
-    return collate_under_other_keys
+
+def under_other_keys(names):
+    """In the batches, and in the rows too where they are a plain table or a list."""
+    collate, rows = names.get("collator", default_collate), names["dataset"]
+    back = {key: name for name, key in KEYS.items()}
+    if isinstance(rows, list):
+        names["dataset"] = [rekeyed(row, KEYS) for row in rows]
+    elif isinstance(rows, Dataset) and rows.format["type"] != "custom":
+        names["dataset"] = rows.rename_columns({k: KEYS[k] for k in rows.column_names if k in KEYS})
+    names["collator"] = lambda rows: rekeyed(collate([rekeyed(row, back) for row in rows]), KEYS)
+    return wrapped(names, KEYS)
 
 
 def first_cause(names, use):
@@ -76,11 +84,11 @@ def test_a_wrapped_model_gets_the_same_verdict(cause):
 @pytest.mark.parametrize("cause", EXAMPLES)
 def test_other_keys_get_the_same_verdict(cause):
     example = CAUSES[cause].example
-    if cause in UNEXPLAINED_WHEN_WRAPPED:
-        pytest.skip("its rows can't be collated")
     names = example.run()
     if "trainer" in names or "loader" in names or "dataset" not in names or example.use != "loop":
         pytest.skip("only a collator for a loop of one's own is free to choose its keys")
-    names["collator"] = rekeyed(names.get("collator", default_collate))
-    found, report = first_cause(wrapped(names, KEYS), example.use)
-    assert found == [cause], report
+    found, report = first_cause(under_other_keys(names), example.use)
+    if cause in MISNAMED_UNDER_OTHER_KEYS:
+        assert not report.ok, report
+    else:
+        assert found == [cause], report

@@ -2,6 +2,8 @@
 
 from contextlib import suppress
 
+import torch
+
 from grader.diagnosis.exam import Exam
 from grader.diagnosis.probes.checkpoint import respelled
 from grader.diagnosis.probes.restoring import preserved, quiet_and_seeded
@@ -27,12 +29,16 @@ def pictures(exam: Exam) -> list[Picture]:
 def _as_the_model_read_it(exam: Exam) -> Picture | None:
     """From the record, where the batch and the user's tokenizer would show another text."""
     model = exam.model
-    if model is None or model.reader is None or not exam.batches:
+    if model is None or not exam.batches:
         return None
-    name = model.reader.main_input_name
     batch = exam.steps[0].batch if exam.steps else exam.batches[0]
     calls = exam.steps[0].record.calls if exam.steps else []
-    inputs = calls[0].inputs if len(calls) == 1 else batch.fields
+    reader, inputs = (
+        (calls[0].model, calls[0].inputs) if len(calls) == 1 else (model.reader, batch.fields)
+    )
+    name = getattr(reader, "main_input_name", "")
+    if not torch.is_tensor(inputs.get(name)):
+        return None
     ids, mask = inputs[name].cpu(), inputs.get("attention_mask")
     if ids.ndim != 2 or ids.is_floating_point():
         return None

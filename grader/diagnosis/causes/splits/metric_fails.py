@@ -111,7 +111,7 @@ def _as_trainer_gives(exam: Exam, model: Model, batch: Batch) -> tuple[Any, Any]
         return None
     try:
         with model.trying():
-            inputs = moved(batch.fields, model.device)
+            inputs = moved(exam.pipeline.keys.own_batch(batch.fields), model.device)
             _, logits, wanted = trainer.prediction_step(model.module, inputs, False)
             if logits is None or wanted is None:
                 return None
