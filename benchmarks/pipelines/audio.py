@@ -209,7 +209,7 @@ CASES = {
     lower_case_transcripts: "unknown-tokens",
     no_room_for_double_letters: "too-few-frames",
     blank_is_a_letter: "ctc-vocabulary",
-    stereo_averaged_over_time: "audio-too-short",
+    stereo_averaged_over_time: "too-few-frames",
     marker_misspelt: "marker-split",
     spectrogram_too_short: "feature-shape",
 }

@@ -383,10 +383,10 @@ def siglip_padded_to_the_longest(broken: bool) -> Case:
 
 
 CASES = {
-    rescaled_twice: "rescaled-twice",
+    rescaled_twice: "pixel-scale",
     image_column_removed: "trainer-dropped-column",
     one_grey_photo: "image-channels",
-    reshaped_not_permuted: "pixels-scrambled",
+    reshaped_not_permuted: "channels-last",
     corners_given_as_coco: "box-format",
     categories_from_one: "label-out-of-range",
     boxes_in_pixels: "box-format",

@@ -13,6 +13,8 @@ UPSTREAM = {
     "rescaled_twice_and_stored_without_a_processor",
     "bytes_by_hand",
     "normalized_twice",
+    "reshaped_and_stored",
+    "padded_without_a_mask",
     "pil_pictures_for_trainer",
     "corners_given_to_the_processor",
     "no_placeholder",
@@ -23,7 +25,6 @@ UPSTREAM = {
     "declared_in_map_with_the_audio_kept",
     "no_frame_for_the_blank",
     "the_rate_in_a_column_of_its_own",
-    "only_the_rate_and_the_features_kept",
     "samples_for_whisper",
 }
 

@@ -42,7 +42,7 @@ def blended(images):
 
 
 PREPARED = {
-    "another model's numbers": (each(image_mean=[0.5] * 3, image_std=[0.5] * 3), "not-normalized"),
+    "another model's numbers": (each(image_mean=[0.5] * 3, image_std=[0.5] * 3), "pixel-scale"),
     "one picture for all": (lambda images: each()(images[:1] * len(images)), "rows-mixed"),
     "jitter": (each(jittered), None),
     "grey": (each(lambda image: image.convert("L").convert("RGB")), None),

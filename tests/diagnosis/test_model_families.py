@@ -76,7 +76,7 @@ def test_a_space_in_a_ctc_vocabulary_needs_no_new_head(tmp_path):
     assert 1 in names["collator"](rows)["labels"] and model.config.vocab_size == len(letters)
 
 
-@pytest.mark.parametrize("cause", ["audio-too-short", "marker-split"])
+@pytest.mark.parametrize("cause", ["too-few-frames", "marker-split"])
 def test_what_whisper_takes_without_a_word(cause):
     processor, model = parts.whisper()
     recordings = [dict(row) for row in kit.recordings()[:2]]

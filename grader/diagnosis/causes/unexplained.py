@@ -1,5 +1,7 @@
 """An exception that no other cause accounts for is passed on, never taken for health. The finding
-shows its traceback, and a failing row beside one that works.
+shows its traceback, and a failing row beside one that works. So is a deviation that an experiment
+measured: the model doesn't get what its processor makes of the raw row, or a row's result depends
+on the other rows of its batch.
 """
 
 import traceback
@@ -9,6 +11,10 @@ from pathlib import Path
 from grader.diagnosis.cause import Cause, Findings, Stage
 from grader.diagnosis.cells import Cells, fields
 from grader.diagnosis.exam import Exam, Failure
+from grader.diagnosis.experiments.invariance import batch_mates_matter
+from grader.diagnosis.experiments.picture_provenance import PictureProvenance
+from grader.diagnosis.experiments.provenance import Provenance
+from grader.diagnosis.experiments.sound_provenance import SoundProvenance
 from grader.diagnosis.fix import Fix
 from grader.diagnosis.wording import brief, name_rows, quote
 from grader.display.columns import describe, is_sequence
@@ -16,9 +22,9 @@ from grader.display.style import Picture, folded
 
 CAUSE = Cause(
     "unexplained",
-    "An error that no rule explains",
+    "An error or a deviation that no rule explains",
     lesson="",
-    cure="Read the original error.",
+    cure="Read the original error, or look at the rows that are drawn.",
     rank=900,
 )
 
@@ -38,6 +44,43 @@ def _pass_it_on(exam: Exam, failure: Failure) -> Findings:
         rows=rows,
         evidence=Picture("".join(p.html for p in parts), "\n".join(p.text for p in parts)),
     )
+
+
+@CAUSE.rule(Stage.LAST, reads=PictureProvenance)
+@CAUSE.rule(Stage.LAST, reads=SoundProvenance)
+def _unlike_the_raw_row(exam: Exam, provenance: Provenance) -> Findings:
+    # A fault that was named in the input, or where it is stored, may be all there is to it.
+    named = {finding.column for finding in exam.findings if finding.severity != "advice"}
+    if named - {"labels", exam.label_column} or not (found := provenance.deviation()):
+        return
+    yield CAUSE.finding(
+        f"Beside what is stored in {name_rows(found.rows)}, `{found.field}` {found.how}. It is "
+        "the same at every reading, and no rule here explains why. Unless the model will get "
+        "the like in use, it is trained on something else than it will meet.",
+        Fix(upstream="# Draw a row after each of your own steps, with grader.show."),
+        "advice" if found.often_meant else "warning",
+        column=found.field,
+        rows=found.rows,
+        evidence=found.evidence,
+    )
+
+
+@CAUSE.rule(Stage.LAST)
+def _swayed_by_its_batch(exam: Exam) -> Findings:
+    # The library's own models are known to keep their rows apart.
+    if exam.model is None or exam.model.standard or not exam.steps or exam.split:
+        return
+    batch = exam.steps[0].batch
+    for name in () if batch.repaired or batch.guessed else exam.pipeline.main_fields:
+        if batch_mates_matter(exam.model, batch, name):
+            yield CAUSE.finding(
+                f"In eval mode, row {batch.numbers[-1]} gets other logits when only the `{name}` "
+                f"of the other rows in its batch change. {exam.model.name} lets its rows see each "
+                "other, and no rule here explains why.",
+                Fix(upstream="# Look for a missing batch_first=True, or a softmax over dim=0."),
+                "warning",
+                column=name,
+            )
 
 
 def _traceback(error: Exception) -> Picture:

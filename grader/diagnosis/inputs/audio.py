@@ -27,8 +27,12 @@ class Recording:
     """A stored recording. `column` is None where its samples and its rate are columns."""
 
     column: str | None
-    samples: int
+    array: Any
     rate: int
+
+    @property
+    def samples(self) -> int:
+        return max(len(self.array), np.size(self.array[0]))  # channels may come first or last
 
     @property
     def seconds(self) -> float:
@@ -89,14 +93,11 @@ class Audio(Input):
 
     def _in_columns(self, number: int) -> Recording | None:
         """A row may keep its samples in one column, and their rate in another."""
-        rate = self.stated_rate(number)
+        cells = self.originals.row(number, lambda cell: isinstance(cell, Integral))
+        rate = next((int(cells[name]) for name in _RATE_NAMES if name in cells), None)
         arrays = self.originals.row(number, _is_raw_sound) if rate else {}
         raw = [array for name, array in arrays.items() if name not in self.fields]
-        return Recording(None, len(raw[0]), rate) if raw and rate else None
-
-    def stated_rate(self, number: int) -> int | None:
-        cells = self.originals.row(number, lambda cell: isinstance(cell, Integral))
-        return next((int(cells[name]) for name in _RATE_NAMES if name in cells), None)
+        return Recording(None, raw[0], rate) if raw and rate else None
 
     def extremes(self) -> list[int]:
         """The first recording of each rate and build, the shortest, and the longest."""
@@ -104,8 +105,7 @@ class Audio(Input):
         seconds: dict[int, float] = {}
         for number, cells in self.originals.survey(is_recording):
             if recording := _recording(cells):
-                array = next(iter(cells.values()))["array"]
-                firsts.setdefault((recording.rate, np.ndim(array[:1])), number)
+                firsts.setdefault((recording.rate, np.ndim(recording.array[:1])), number)
                 seconds[number] = recording.seconds
         if seconds and self.originals.surveyed < self.originals.size:
             self.exam.pipeline.note(
@@ -155,6 +155,5 @@ def _recording(cells: Mapping[str, Any]) -> Recording | None:
     for name, cell in cells.items():
         array, rate = cell["array"], cell["sampling_rate"]
         if array is not None and len(array) and rate:
-            samples = max(len(array), np.size(array[0]))  # channels may come first or last
-            return Recording(None if name == "row" else name, samples, int(rate))
+            return Recording(None if name == "row" else name, array, int(rate))
     return None

@@ -1,10 +1,8 @@
 """Pictures: as they are stored, as `pixel_values`, and with their boxes."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,9 +19,8 @@ from grader.display.style import Picture
 PIXELS = "pixel_values"
 # Enough to judge the scale by, and the suspect batches come on top.
 _MOST_TYPICAL_BATCHES = 8
-# How many pictures are looked at closely, and how small their files are made for that.
-_MOST_COMPARED, _THUMBNAIL = 32, 128
-_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp")
+# How many pictures are looked at closely.
+_MOST_COMPARED = 32
 
 
 @dataclass(frozen=True)
@@ -68,10 +65,11 @@ class Images(Input):
 
     @cached_property
     def normalization(self) -> tuple[np.ndarray, np.ndarray] | None:
-        """The mean and the standard deviation that the processor takes out of each channel."""
+        """The mean and standard deviation that the processor takes out of values from 0 to 1."""
         if not getattr(self.processor, "do_normalize", False):
             return None
-        return np.atleast_1d(self.processor.image_mean), np.atleast_1d(self.processor.image_std)
+        mean, std = map(np.atleast_1d, (self.processor.image_mean, self.processor.image_std))
+        return (mean, std) if mean.max() <= 1 else None
 
     def setting(self, name: str) -> Any:
         """A value in the config of the part of a library model that sees."""
@@ -111,23 +109,14 @@ class Images(Input):
         """Some rows' pictures as (3, height, width), from batches that have one for each row."""
         found: dict[int, Frame] = {}
         for batch in self.exam.batches:
-            values = batch.array(PIXELS) if len(found) < _MOST_COMPARED else None
-            if values is None or values.ndim != 4 or values.shape[:2] != (len(batch.numbers), 3):
+            pictures = unpadded(batch) if len(found) < _MOST_COMPARED else []
+            if len(pictures) != len(batch.numbers):
                 continue
-            for number, picture in zip(batch.numbers, values.astype(np.float32), strict=True):
-                if min(picture.shape[1:]) >= SMALLEST_SIDE and np.isfinite(picture).all():
-                    found.setdefault(number, Frame(number, batch, picture))
+            for number, picture in zip(batch.numbers, pictures, strict=True):
+                sound = min(picture.shape[1:]) >= SMALLEST_SIDE and np.isfinite(picture).all()
+                if sound and len(picture) == 3:
+                    found.setdefault(number, Frame(number, batch, picture.astype(np.float32)))
         return list(found.values())[:_MOST_COMPARED]
-
-    @cached_property
-    def beside_files(self) -> list[tuple[Frame, np.ndarray]]:
-        """Each of `in_colour` whose row stores one picture or path, with that from 0 to 1."""
-        pairs = []
-        for frame in self.in_colour:
-            cells = list(self.originals.row(frame.number, _is_file).values())
-            if len(cells) == 1 and (stored := _thumbnail(cells[0])) is not None:
-                pairs.append((frame, stored))
-        return pairs
 
     @cached_property
     def things(self) -> list[Things]:
@@ -166,33 +155,14 @@ def _is_raw(value: Any) -> bool:
     return isinstance(value, Image.Image)
 
 
-def _is_file(cell: Any) -> bool:
-    """Unlike an array, a PIL picture or a file says which of its channels is red."""
-    named = isinstance(cell, str | Path) and str(cell).lower().endswith(_SUFFIXES)
-    return named or isinstance(cell, Image.Image)
-
-
-def _thumbnail(cell: Any) -> np.ndarray | None:
-    try:
-        with nullcontext(cell) if isinstance(cell, Image.Image) else Image.open(cell) as image:
-            small = image.convert("RGB")
-            small.thumbnail((_THUMBNAIL, _THUMBNAIL))
-    except (OSError, ValueError):  # the path may be relative to a folder that we don't know
-        return None
-    return np.asarray(small, np.float32).transpose(2, 0, 1) / 255
-
-
-def coarse(picture: np.ndarray) -> np.ndarray:
-    """Each channel as a row of 8 by 8 averages, in which the way of resizing no longer shows."""
-    pooled = torch.nn.functional.adaptive_avg_pool2d(torch.tensor(picture.copy()).float(), 8)
-    return pooled.flatten(1).numpy()
-
-
-def likeness(picture: np.ndarray, other: np.ndarray) -> float:
-    """Their correlation: 1 if they differ only in size, brightness and contrast."""
-    first, second = (x - x.mean(1, keepdims=True) for x in map(coarse, (picture, other)))
-    size = np.linalg.norm(first) * np.linalg.norm(second)
-    return float((first * second).sum() / size) if size else 0.0
+def unpadded(batch: Batch) -> list[np.ndarray]:
+    """Each picture as (channels, height, width), without what `pixel_mask` marks as padding."""
+    values, mask = batch.array(PIXELS), batch.array("pixel_mask")
+    if values is None or values.ndim != 4:
+        return []
+    if mask is None or mask.shape != (len(values), *values.shape[2:]):
+        return list(values)
+    return [x[:, real.any(1)][:, :, real.any(0)] for x, real in zip(values, mask, strict=True)]
 
 
 def _frames(batch: Batch) -> Iterator[Frame]:

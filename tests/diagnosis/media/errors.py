@@ -53,7 +53,7 @@ ELSEWHERE = {
     "ragged-audio": [
         lambda: transformers.default_data_collator([{"input_values": [0.0] * n} for n in (4, 6)])
     ],
-    "audio-too-short": [_too_short_to_mask],
+    "too-few-frames": [_too_short_to_mask],
     "input-dtype": [lambda: kit.tiny_whisper().get_encoder()(torch.zeros(1, 80, 3000).double())],
     "box-format": [_box_of_negative_width],
 }

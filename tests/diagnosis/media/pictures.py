@@ -96,7 +96,7 @@ def each_picture_in_a_batch_of_its_own(broken):
     return trainer(kit.tiny_vit(), _prepared(lambda values: values[None] if broken else values))
 
 
-@fault("rescaled-twice", silent=True)
+@fault("pixel-scale", silent=True)
 def rescaled_twice_and_stored_without_a_processor(broken):
     def prepare(row):
         return {"pixel_values": pixels(np.array(row["image"]) / 255, do_rescale=broken)}
@@ -105,7 +105,7 @@ def rescaled_twice_and_stored_without_a_processor(broken):
     return trainer(kit.tiny_vit(), dataset)
 
 
-@fault("rescaled-twice", silent=True)
+@fault("pixel-scale", silent=True)
 def flat_colours_rescaled_twice(broken):
     rows = [
         {"image": Image.new("RGB", (40, 40), (n * 15, 90, 200)), "label": n % 4} for n in range(16)
@@ -115,7 +115,7 @@ def flat_colours_rescaled_twice(broken):
     )
 
 
-@fault("never-rescaled", silent=True)
+@fault("pixel-scale", silent=True)
 def bytes_by_hand(broken):
     def values(image):
         whole = torch.tensor(np.array(image.resize((32, 32)))).permute(2, 0, 1).float()
@@ -127,13 +127,33 @@ def bytes_by_hand(broken):
     )
 
 
-@fault("not-normalized", silent=True)
+@fault("pixel-scale", silent=True)
 def normalized_twice(broken):
     rows = _prepared(lambda values: (values - 0.45) / 0.225 if broken else values)
     return trainer(kit.tiny_vit(), rows, processor=kit.resnet_processor(32))
 
 
-@fault("input-not-finite")
+@fault("pixel-scale", silent=True)
+def normalized_and_never_rescaled(broken):
+    return trainer(kit.tiny_vit(), _transformed(pictures(), do_rescale=not broken))
+
+
+@fault("pixel-scale", silent=True)
+def rescaled_and_never_normalized(broken):
+    return trainer(kit.tiny_vit(), _transformed(pictures(), do_normalize=not broken))
+
+
+@fault("channels-last", silent=True)
+def reshaped_and_stored(broken):
+    def values(image):
+        scaled = torch.tensor(np.array(image.resize((32, 32)))) / 127.5 - 1
+        return scaled.reshape(3, 32, 32) if broken else scaled.permute(2, 0, 1)
+
+    rows = [{"pixel_values": values(r["image"]), "labels": r["label"]} for r in kit.pictures(16)]
+    return loop(kit.tiny_vit(), rows)
+
+
+@fault("loss-not-finite")
 def one_nan_pixel_in_a_late_stored_row(broken):
     values = np.stack([row["pixel_values"].numpy() for row in _prepared()] * 10)
     values[151, 1, 5, 5] = np.nan if broken else 0

@@ -206,6 +206,35 @@ def each_sound_in_a_batch_of_its_own(broken):
     return _classified(lambda samples: samples[None] if broken else samples)
 
 
+@fault("too-few-frames")
+def cut_in_the_wrong_unit(broken):
+    return _classified(lambda samples: samples[125:375] if broken else samples)
+
+
+@fault("loss-not-finite")
+def silence_divided_by_its_spread(broken):
+    names = _classified(lambda samples: samples)
+    silence = torch.zeros(8000)
+    names["dataset"][5]["input_values"] = silence / (silence.std() + (0 if broken else 1e-7))
+    return names
+
+
+@fault("attention-mask-missing", silent=True)
+def padded_without_a_mask(broken):
+    extractor = kit.wav2vec2_processor().feature_extractor
+    rows = [{"audio": row, "label": n % 2} for n, row in enumerate(kit.recordings())]
+
+    def collate(some):
+        arrays, labels = [row["audio"]["array"] for row in some], [row["label"] for row in some]
+        batch = extractor(
+            arrays, sampling_rate=16_000, padding=True, return_attention_mask=not broken
+        )
+        return {**batch.convert_to_tensors("pt"), "labels": torch.tensor(labels)}
+
+    model = kit.tiny_wav2vec2("SequenceClassification", feat_extract_norm="layer")
+    return loop(model, rows, collate)
+
+
 @fault("audio-scale", silent=True)
 def sixteen_bit_samples(broken):
     return _classified(lambda samples: samples * (32768 if broken else 1))
@@ -225,14 +254,6 @@ def the_rate_in_a_column_of_its_own(broken):
         return {**batch, "labels": torch.tensor(labels)}
 
     return loop(kit.tiny_wav2vec2("SequenceClassification"), rows, collate)
-
-
-@fault("not-resampled", silent=True)
-def only_the_rate_and_the_features_kept(broken):
-    processor, model = whisper()
-    rate = 8_000 if broken else 16_000
-    rows = [{**r, "sampling_rate": rate} for r in whisper_rows(processor, kit.recordings(rate))]
-    return trainer(model, rows, speech_collator(processor))
 
 
 @fault("not-processed")

@@ -29,7 +29,7 @@ CAUSE = Cause(
     cure="Take the mean of the channels.",
     rank=105,
     gathers_rows=True,
-    explains=("ragged-audio", "extra-dimension", "audio-too-short", "not-resampled"),
+    explains=("ragged-audio", "extra-dimension", "too-few-frames", "not-resampled"),
     messages=(
         "Only mono-channel audio is supported",
         "The requested array has an inhomogeneous shape after 2 dimensions",

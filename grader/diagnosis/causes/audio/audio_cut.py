@@ -2,18 +2,17 @@
 does the like for others. The transcript stays whole, so the model is taught to make up words.
 """
 
-from grader.diagnosis.cause import Cause, Example, Findings, Stage
+from grader.diagnosis.cause import Cause, Example, Finding, Findings, NotExamined, Stage
 from grader.diagnosis.causes._media_fixes import without_rows
 from grader.diagnosis.exam import Exam
+from grader.diagnosis.experiments.sound_provenance import SoundProvenance
 from grader.diagnosis.fix import Fix
 from grader.diagnosis.inputs._transcripts import (
-    FASTEST_SPEECH,
     has_decoder,
     is_ctc,
-    spoken,
     transcripts,
 )
-from grader.diagnosis.inputs.audio import FEATURES, Audio, sound_name
+from grader.diagnosis.inputs.audio import FEATURES, Audio, Clip, sound_name
 
 CAUSE = Cause(
     "audio-cut",
@@ -66,29 +65,35 @@ def _fix(exam: Exam, audio: Audio, rows: list[int], seconds: float) -> Fix:
     return Fix(setup=_SPLIT, keep=short)
 
 
-@CAUSE.rule(Stage.CONTENT, reads=Audio)
-def _longer_than_heard(exam: Exam, audio: Audio) -> Findings:
+@CAUSE.rule(Stage.CONTENT, reads=SoundProvenance)
+def _longer_than_heard(exam: Exam, sounds: SoundProvenance) -> Findings:
+    audio = sounds.audio
     if not (is_ctc(exam) or has_decoder(exam)) or not audio.rate:
         return
-    texts = {each.number: each for each in transcripts(exam)}
+    texts = {each.number for each in transcripts(exam)}
     clips = {clip.number: clip for clip in audio.clips if clip.number in texts and clip.samples}
-    stored = {n: recording.seconds for n in clips if (recording := audio.recording(n))}
-    heard = {n: (audio.window or len(clip.values)) / audio.rate for n, clip in clips.items()}
-    if stored:
-        rows = [n for n, seconds in stored.items() if seconds > heard[n] + SLACK_SECONDS]
-        seen = f"Row {rows[0]} lasts {stored[rows[0]]:.1f} seconds" if rows else ""
-    else:
-        rows = [n for n, clip in clips.items() if audio.window and clip.samples == audio.window]
-        if len(rows) == len(clips):  # pieces of one exact length may well have been made so
-            rows = [n for n in rows if len(spoken(exam, texts[n])) > FASTEST_SPEECH * heard[n]]
-        seen = f"In row {rows[0]} the sound runs on to the very last frame" if rows else ""
-    if rows:
-        yield CAUSE.finding(
-            f"{seen}, and the model hears only the first {heard[rows[0]]:.1f} seconds. If the "
-            "transcript is whole, the model is taught to write words that it never heard.",
-            _fix(exam, audio, rows, heard[rows[0]]),
-            "warning",
-            column=sound_name(clips[rows[0]].batch.fields),
-            rows=rows,
-            evidence=audio.drawn(clips[rows[0]]),
-        )
+    if pairs := [pair for pair in sounds.pairs if pair.clip.number in clips]:
+        cut = [pair for pair in pairs if pair.recording.seconds > pair.room + SLACK_SECONDS]
+        if cut:
+            seen = f"Row {cut[0].clip.number} lasts {cut[0].recording.seconds:.1f} seconds"
+            yield _finding(audio, [pair.clip for pair in cut], seen, cut[0].room)
+    elif audio.window and (full := [x for x in clips.values() if x.samples == audio.window]):
+        if len(full) < len(clips):
+            seen = f"In row {full[0].number} the sound runs on to the very last frame"
+            yield _finding(audio, full, seen, audio.window / audio.rate)
+        else:
+            why = "Every sound fills the window. Its recording would show whether it was cut."
+            yield NotExamined("the sounds' ends", why)
+
+
+def _finding(audio: Audio, clips: list[Clip], seen: str, seconds: float) -> Finding:
+    rows = [clip.number for clip in clips]
+    return CAUSE.finding(
+        f"{seen}, and the model hears only the first {seconds:.1f} seconds. If the transcript is "
+        "whole, the model is taught to write words that it never heard.",
+        _fix(audio.exam, audio, rows, seconds),
+        "warning",
+        column=sound_name(clips[0].batch.fields),
+        rows=rows,
+        evidence=audio.drawn(clips[0]),
+    )

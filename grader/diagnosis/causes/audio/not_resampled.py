@@ -3,23 +3,13 @@ extractor's `sampling_rate=` converts nothing: it is only compared with the righ
 """
 
 import re
-from typing import Any
-
-import numpy as np
 
 from grader.diagnosis.cause import Cause, Example, Findings, NotExamined, Stage
 from grader.diagnosis.causes._media_fixes import change_original
 from grader.diagnosis.exam import Exam, Failure
+from grader.diagnosis.experiments.sound_provenance import SoundProvenance
 from grader.diagnosis.fix import Fix
-from grader.diagnosis.inputs._transcripts import (
-    FASTEST_SPEECH,
-    SLOWEST_SPEECH,
-    has_decoder,
-    is_ctc,
-    spoken,
-    transcripts,
-)
-from grader.diagnosis.inputs.audio import Audio, Clip, sound_name
+from grader.diagnosis.inputs.audio import Audio, sound_name
 from grader.diagnosis.wording import name_rows
 
 CAUSE = Cause(
@@ -54,9 +44,6 @@ CAUSE = Cause(
     ),
 )
 
-# Whisper's frames blur a recording's end by up to three hops.
-SAME_LENGTH = 480
-
 
 def _fix(exam: Exam, column: str | None, rate: int) -> Fix:
     if exam.pipeline.is_one_batch or (sound_name(exam.example) and not exam.source.transformed):
@@ -89,77 +76,25 @@ def _refused(exam: Exam, failure: Failure) -> Findings:
         )
 
 
-def _is_unconverted(clip: Clip, stored: int, resampled: float, window: int | None) -> bool:
-    """Whether the model gets as many samples as were stored, where resampling gives others."""
-    if clip.samples is None:
-        return False
-    as_stored, converted = (min(size, window or size) for size in (stored, resampled))
-    return abs(clip.samples - as_stored) <= SAME_LENGTH < abs(clip.samples - converted)
-
-
-@CAUSE.rule(Stage.CONTENT, reads=Audio)
-def _only_declared(exam: Exam, audio: Audio) -> Findings:
-    clips = {clip.number: clip for clip in audio.clips}
-    known = {n: recording for n in clips if (recording := audio.recording(n))}
-    if not known or not audio.rate:
-        why = "The rows don't say at which rate they were recorded, so that wasn't checked."
-        yield NotExamined("the sampling rate", why)
-        yield from _odd_pace(exam, audio)
-        return
-    other = {n: recording for n, recording in known.items() if recording.rate != audio.rate}
-    wrong = [
-        n
-        for n, each in other.items()
-        if _is_unconverted(clips[n], each.samples, each.seconds * audio.rate, audio.window)
-    ]
-    if wrong:
-        first = known[wrong[0]]
+@CAUSE.rule(Stage.CONTENT, reads=SoundProvenance)
+def _only_declared(exam: Exam, sounds: SoundProvenance) -> Findings:
+    other = [pair for pair in sounds.pairs if pair.recording.rate != pair.rate]
+    doubtful = [pair for pair in other if not pair.has_resampled_length]
+    if wrong := [pair for pair in doubtful if pair.has_stored_length]:
+        clip, stored, rate = wrong[0].clip, wrong[0].recording, wrong[0].rate
         yield CAUSE.finding(
-            f"Row {wrong[0]} was recorded at {first.rate:,} Hz, and reaches the model with the "
-            f"same samples, which it plays at {audio.rate:,}: {first.seconds:.1f} seconds become "
-            f"{first.samples / audio.rate:.1f}, at another pitch.",
-            _fix(exam, first.column, audio.rate),
+            f"Row {clip.number} was recorded at {stored.rate:,} Hz, and reaches the model with the "
+            f"same samples, which it plays at {rate:,}: {stored.seconds:.1f} seconds become "
+            f"{stored.samples / rate:.1f}, at another pitch.",
+            _fix(exam, stored.column, rate),
             "warning",
-            column=first.column,
-            rows=wrong,
-            evidence=audio.drawn(clips[wrong[0]]),
+            column=stored.column,
+            rows=[pair.clip.number for pair in wrong],
+            evidence=sounds.audio.drawn(clip),
         )
-    elif any(
-        abs((clips[n].samples or 0) - r.seconds * audio.rate) > SAME_LENGTH
-        for n, r in other.items()
-    ):
-        why = f"Some recordings aren't at {audio.rate:,} Hz, and may not have been resampled."
+    elif doubtful:
+        why = f"Some recordings aren't at {other[0].rate:,} Hz, and may not have been resampled."
         yield NotExamined("the sampling rate", why)
-
-
-def _is_natural(pace: float) -> bool:
-    return SLOWEST_SPEECH <= pace <= FASTEST_SPEECH
-
-
-def _odd_pace(exam: Exam, audio: Audio) -> Findings:
-    """Once the rate is lost, only the pace of the words hints at it."""
-    if exam.tokenizer is None or not audio.rate or not (is_ctc(exam) or has_decoder(exam)):
-        return
-    samples = {clip.number: clip.samples for clip in audio.clips}
-    paces = [
-        len(spoken(exam, each)) * audio.rate / length
-        for each in transcripts(exam)
-        if (length := samples.get(each.number))
-    ]
-    if not paces or not (pace := float(np.median(paces))) > 1:  # no words to go by
-        return
-    message = (
-        f"At {audio.rate:,} Hz, the transcripts run at {pace:.1f} characters a second. English is "
-        "spoken at about 15."
-    )
-    stated = audio.stated_rate(audio.clips[0].number) or audio.rate
-    more: dict[str, Any] = {"evidence": audio.drawn(audio.clips[0])}
-    if not _is_natural(pace) and _is_natural(pace * stated / audio.rate):
-        message += f" That fits the {stated:,} Hz that the rows state: they were never resampled."
-        yield CAUSE.finding(message, _fix(exam, None, audio.rate), "warning", **more)
-    elif pace < SLOWEST_SPEECH:
-        message += (
-            " Unless these recordings are slow, full of pauses or in a denser script, they were "
-            "made at a higher rate and never resampled. Listen to one."
-        )
-        yield CAUSE.finding(message, _fix(exam, None, audio.rate), "advice", **more)
+    elif not sounds.pairs:
+        why = "The rows don't hold their recordings with a rate, so resampling wasn't checked."
+        yield NotExamined("the sampling rate", why)

@@ -1,5 +1,7 @@
 """CTC needs a frame of sound for each label, and one more for the blank between doubled labels.
-With fewer there is no way to spell the transcript, and the loss is infinite.
+With fewer there is no way to spell the transcript, and the loss is infinite. A speech model's first
+layers need a few hundred samples, and its masking a few frames, or it raises. Whisper's extractor
+pads with silence instead, and the model is taught words that it never heard.
 """
 
 from typing import Any
@@ -12,19 +14,30 @@ from grader.diagnosis.causes._media_fixes import without_rows
 from grader.diagnosis.cells import depth
 from grader.diagnosis.exam import Exam
 from grader.diagnosis.fix import Fix
-from grader.diagnosis.inputs._transcripts import Transcript, is_ctc, transcripts
-from grader.diagnosis.inputs.audio import Audio, sound_name
+from grader.diagnosis.inputs._transcripts import (
+    Transcript,
+    decoded_transcripts,
+    is_ctc,
+    spoken,
+    transcripts,
+)
+from grader.diagnosis.inputs.audio import FEATURES, SAMPLES, Audio, sound_name
 from grader.diagnosis.probes import private
 from grader.diagnosis.probes.model import Model
-from grader.diagnosis.wording import count
+from grader.diagnosis.probes.step import Step
+from grader.diagnosis.wording import count, name_rows
 
 CAUSE = Cause(
     "too-few-frames",
-    "A recording is too short for its transcript",
+    "A recording is too short for its transcript, or for the model",
     lesson="15_audio",
     cure="Find those rows, and mend or drop them. `ctc_zero_infinity` only hides them.",
     rank=272,
     explains=("loss-not-finite", "no-gradient", "audio-cut"),
+    messages=(
+        "Kernel size can't be greater than actual input size",
+        "`mask_length` has to be smaller than `sequence_length`",
+    ),
     symptoms=("A CTC model's loss is inf, and then NaN",),
     example=Example(
         """
@@ -55,6 +68,10 @@ CAUSE = Cause(
 
 # With no larger a share of the rows, `ctc_zero_infinity` is doing the job that it is meant for.
 MAX_STRAY_SHARE = 0.01
+# A second at the usual rate is ample for the first layers, and for the masks of training.
+ENOUGH = 16_000
+# A twentieth of a second, in which no word can be said.
+NO_WORD = 800
 _POSSIBLE = f"""\
 def possible(sound, labels, frames_of=model.{private.COUNT_FRAMES.name}):
     doubles = sum(a == b for a, b in zip(labels, labels[1:]))
@@ -120,3 +137,48 @@ def _cannot_be_spelt(exam: Exam, audio: Audio) -> Findings:
         rows=rows,
         mend=lambda batch: batch.unrunnable() if set(batch.numbers) & set(rows) else batch,
     )
+
+
+@CAUSE.rule(Stage.STEP_FAILED)
+def _works_when_longer(exam: Exam, step: Step) -> Findings:
+    values: Any = step.fields.get(SAMPLES)
+    if not torch.is_tensor(values) or values.ndim != 2 or values.shape[1] >= ENOUGH:
+        return
+    names = [name for name in (SAMPLES, "attention_mask") if name in step.fields]
+    gap = (0, ENOUGH - values.shape[1])
+    longer = {name: torch.nn.functional.pad(step.fields[name], gap) for name in names}
+    if step.works(step.fields | longer):
+        yield CAUSE.finding(
+            f"The batch of {name_rows(step.batch.numbers)} is only "
+            f"{count(values.shape[1], 'sample')} wide, "
+            f"{values.shape[1] / ENOUGH:.3f} seconds at 16 kHz, and the model can't work on "
+            "so few. See whether those recordings were cut by mistake.",
+            Fix(
+                batch=f"gap = (0, max(0, {ENOUGH} - batch[{SAMPLES!r}].shape[1]))\n"
+                f"for name in {names!r}:\n"
+                "    batch[name] = torch.nn.functional.pad(batch[name], gap)"
+            ),
+            column=SAMPLES,
+            rows=step.batch.numbers,
+        )
+
+
+@CAUSE.rule(Stage.CONTENT, reads=Audio)
+def _padded_with_silence(exam: Exam, audio: Audio) -> Findings:
+    clips = audio.clips if audio.whisper_frames else []
+    empty = {x.number: x for x in clips if x.samples is not None and x.samples < NO_WORD}
+    texts = [each for each in decoded_transcripts(exam) if each.number in empty]
+    if rows := sorted({each.number for each in texts if spoken(exam, each).strip()}):
+        yield CAUSE.finding(
+            f"In {name_rows(rows)} the transcript has words, and the sound lasts under "
+            f"{NO_WORD / ENOUGH} seconds. The rest is silence. Were the channels averaged over "
+            "the wrong axis, or the recording cut in the wrong unit?",
+            Fix(
+                upstream="# Look at array.shape before the feature extractor. For two channels:\n"
+                "array = array.mean(axis=np.argmin(array.shape))"
+            ),
+            "warning",
+            column=FEATURES,
+            rows=rows,
+            evidence=audio.drawn(empty[rows[0]]),
+        )

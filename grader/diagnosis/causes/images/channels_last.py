@@ -1,20 +1,26 @@
 """NumPy and PIL keep a picture as (height, width, channels), and torch models want the channels
-first. The model takes the height for the count of channels, and refuses it.
+first. The model takes the height for the count of channels, and refuses it. `reshape` and `view`
+give the right shape without moving a value, so the picture turns into stripes and nothing raises.
 """
+
+import numpy as np
 
 from grader.diagnosis.batch import Batch
 from grader.diagnosis.cause import Cause, Example, Findings, Stage
 from grader.diagnosis.exam import Exam
+from grader.diagnosis.experiments.picture_provenance import roughness
 from grader.diagnosis.fix import Fix
 from grader.diagnosis.inputs.images import PIXELS, Images
 
 CAUSE = Cause(
     "channels-last",
-    "The channels come last",
+    "The channels come last, or were reshaped to the front",
     lesson="14_images",
     cure="Use `permute`, or the image processor.",
     rank=103,
+    explains=("colours-swapped",),
     messages=("Make sure that the channel dimension of the pixel values match",),
+    symptoms=("A pretrained image model is no better than a new one",),
     example=Example(
         """
           import numpy as np
@@ -31,6 +37,10 @@ CAUSE = Cause(
     ),
 )
 
+# Read the wrong way, a picture's neighbouring rows are three apart, and its colours interleaved.
+# Noise is as rough either way.
+MAX_ROUGHNESS, MIN_SHARE = 0.7, 0.75
+
 
 @CAUSE.rule(Stage.BATCH)
 def _last(exam: Exam, batch: Batch) -> Findings:
@@ -42,4 +52,30 @@ def _last(exam: Exam, batch: Batch) -> Findings:
             Fix(batch='batch["pixel_values"] = batch["pixel_values"].permute(0, 3, 1, 2)'),
             column=PIXELS,
             mend=lambda each: each.with_fields({PIXELS: pixels.permute(0, 3, 1, 2)}),
+        )
+
+
+def _is_scrambled(picture: np.ndarray) -> bool:
+    as_in_a_file = picture.reshape(*picture.shape[1:], 3).transpose(2, 0, 1)
+    return roughness(as_in_a_file) < MAX_ROUGHNESS * roughness(picture)
+
+
+@CAUSE.rule(Stage.CONTENT, reads=Images)
+def _smoother_the_other_way(exam: Exam, images: Images) -> Findings:
+    shown = images.in_colour
+    found = [x for x in shown if _is_scrambled(x.values)]
+    if found and len(found) >= MIN_SHARE * len(shown):
+        rows = [frame.number for frame in found]
+        yield CAUSE.finding(
+            f"In {len(found)} of the {len(shown)} pictures tried, neighbouring pixels fit together "
+            "far better when the values are read as (height, width, channels). They seem to have "
+            "been given their shape by `reshape` or `view`, which scrambles them.",
+            Fix(
+                upstream="# In place of reshape or view, and before you normalize:\n"
+                "pixels = pixels.permute(2, 0, 1)  # or transpose(2, 0, 1), for an array"
+            ),
+            "warning",
+            column=PIXELS,
+            rows=rows,
+            evidence=images.drawn(found[0].batch, rows),
         )

@@ -2,17 +2,18 @@
 them with it, or part of the time they point at the wrong place.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import combinations
 
 import numpy as np
 
 from grader.diagnosis.batch import Batch
 from grader.diagnosis.cause import Cause, Example, Findings, Stage
-from grader.diagnosis.causes._redoing import drawn_anew, first_batches
 from grader.diagnosis.exam import Exam
+from grader.diagnosis.experiments.picture_provenance import MOVES, likeness
+from grader.diagnosis.experiments.recollating import drawn_anew, first_batches
 from grader.diagnosis.fix import Fix
-from grader.diagnosis.inputs.images import PIXELS, Images, is_annotated, likeness
+from grader.diagnosis.inputs.images import Images, is_annotated, unpadded
 from grader.diagnosis.wording import name_rows
 from grader.display.images import numbers
 
@@ -55,12 +56,6 @@ CAUSE = Cause(
 _DRAWS = 4
 # Moved back, the picture is this like the other, and has at most this much of its unlikeness left.
 MIN_LIKENESS, MAX_LEFT = 0.9, 0.3
-_MOVES: list[Callable[[np.ndarray], np.ndarray]] = [
-    lambda values: values[..., ::-1],
-    lambda values: values[..., ::-1, :],
-    lambda values: np.rot90(values, 1, (-2, -1)),
-    lambda values: np.rot90(values, -1, (-2, -1)),
-]
 
 
 @CAUSE.rule(Stage.LAST, reads=Images)
@@ -94,25 +89,21 @@ def _drawn_again(exam: Exam, images: Images) -> Findings:
 
 def _placed(batch: Batch) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Each picture without its padding, and its boxes or its mask of classes."""
-    pixels, masks, real = (batch.array(name) for name in (PIXELS, "labels", "pixel_mask"))
+    masks = batch.array("labels")
     if is_annotated(labels := batch.fields.get("labels")):
         places = [numbers(label["boxes"]) for label in labels or ()]
     else:
         places = list(masks) if masks is not None and masks.ndim == 3 else []
-    for row, where in enumerate(places if pixels is not None and pixels.ndim == 4 else ()):
-        picture = pixels[row]
-        if real is not None and real.shape[1:] == picture.shape[1:]:
-            picture = picture[:, real[row].any(1)][:, :, real[row].any(0)]
-        yield picture, where
+    return zip(unpadded(batch), places, strict=False)
 
 
 def _is_symmetric(labels: np.ndarray) -> bool:
     """Whether a flip could leave them as they are."""
     if labels.dtype.kind == "f" and labels.shape[-1] == 4:
         return any(np.allclose(labels[:, axis], 0.5, atol=0.01) for axis in (0, 1))
-    return not labels.size or any(np.array_equal(labels, move(labels)) for move in _MOVES)
+    return not labels.size or any(np.array_equal(labels, move(labels)) for move in MOVES.values())
 
 
 def _is_moved(picture: np.ndarray, other: np.ndarray) -> bool:
-    best = max(likeness(move(picture), other) for move in _MOVES)
+    best = max(likeness(move(picture), other) for move in MOVES.values())
     return best > MIN_LIKENESS and 1 - best < MAX_LEFT * (1 - likeness(picture, other)) - 1e-6

@@ -3,12 +3,11 @@ processors do too, doesn't scale it: every value above 255 becomes white.
 """
 
 import numpy as np
-from PIL import Image
 
 from grader.diagnosis.cause import Cause, Example, Findings, Stage
 from grader.diagnosis.causes._media_fixes import change_original
 from grader.diagnosis.exam import Exam
-from grader.diagnosis.inputs.images import Images
+from grader.diagnosis.experiments.picture_provenance import PictureProvenance
 
 CAUSE = Cause(
     "pixels-clipped",
@@ -16,7 +15,7 @@ CAUSE = Cause(
     lesson="14_images",
     cure="Scale the values to 0 to 255 before you convert to RGB.",
     rank=106,
-    explains=("duplicate-rows", "input-ignored", "not-normalized", "rescaled-twice"),
+    explains=("duplicate-rows", "input-ignored", "pixel-scale"),
     symptoms=("The model does no better than chance",),
     example=Example(
         """
@@ -53,10 +52,6 @@ _SCALED = """
 """
 
 
-def _is_deep(cell: object) -> bool:
-    return isinstance(cell, Image.Image) and cell.mode[0] in "IF"
-
-
 def _brightness(values: np.ndarray) -> float:
     """The mean, from 0 at the darkest value to 1 at the brightest, whatever the normalization."""
     low, high = float(values.min()), float(values.max())
@@ -70,28 +65,20 @@ def _is_clipped(stored: np.ndarray, seen: np.ndarray) -> bool:
     return bool(alike and lost > 1 - MIN_WHITENED and whitened > MIN_WHITENED * lost)
 
 
-@CAUSE.rule(Stage.CONTENT, reads=Images)
-def _whiter_than_stored(exam: Exam, images: Images) -> Findings:
-    found, deep = [], 0
-    for frame in images.in_colour:
-        cells = images.originals.row(frame.number, lambda cell: isinstance(cell, Image.Image))
-        # Beside another picture, a deep one is likelier a mask or a target.
-        if len(cells) != 1 or not _is_deep(image := next(iter(cells.values()))):
-            continue
-        deep += 1
-        if _is_clipped(stored := np.asarray(image), frame.values[0]):
-            found.append((frame, next(iter(cells)), int(stored.max())))
-    if len(found) > deep / 2:
-        (frame, column, _), rows = found[0], [each.number for each, _, _ in found]
-        brightest = max(value for _, _, value in found)
+@CAUSE.rule(Stage.CONTENT, reads=PictureProvenance)
+def _whiter_than_stored(exam: Exam, pictures: PictureProvenance) -> Findings:
+    deep = [pair for pair in pictures.pairs if getattr(pair.cell, "mode", "")[:1] in ("I", "F")]
+    found = [pair for pair in deep if _is_clipped(np.asarray(pair.cell), pair.frame.values[0])]
+    if len(found) > len(deep) / 2:
+        rows = [pair.frame.number for pair in found]
+        brightest = max(int(np.max(pair.cell)) for pair in found)
+        function = _SCALED.format(brightest=2 ** brightest.bit_length() - 1)
         yield CAUSE.finding(
             f"The stored pictures have values up to {brightest:,}. In {len(rows)} of the "
-            f"{len(images.in_colour)} tried, what is above 255 reaches the model as flat white.",
-            change_original(
-                exam, column, _SCALED.format(brightest=2 ** brightest.bit_length() - 1)
-            ),
+            f"{len(pictures.pairs)} tried, what is above 255 reaches the model as flat white.",
+            change_original(exam, found[0].column, function),
             "warning",
-            column=column,
+            column=found[0].column,
             rows=rows,
-            evidence=images.drawn(frame.batch, rows),
+            evidence=pictures.images.drawn(found[0].frame.batch, rows),
         )

@@ -2,10 +2,9 @@
 made a decoder, or a mask of your own that isn't triangular, lets it read the answer.
 """
 
-import torch
-
 from grader.diagnosis.cause import Cause, Example, Findings, Stage
 from grader.diagnosis.exam import Exam
+from grader.diagnosis.experiments.reach import tokens_reach
 from grader.diagnosis.fix import Fix
 from grader.diagnosis.inputs.tokens import IDS, MASK, Tokens
 from grader.diagnosis.tasks import CAUSAL
@@ -36,9 +35,6 @@ CAUSE = Cause(
     ),
 )
 
-# A change in the logits up to this share of their size is rounding: in float32, and in half.
-ROUNDING, HALF_ROUNDING = 1e-5, 0.05
-
 
 @CAUSE.rule(Stage.LAST, reads=Tokens, tasks=(CAUSAL,))
 def _a_target_moves_its_prediction(exam: Exam, tokens: Tokens) -> Findings:
@@ -54,17 +50,7 @@ def _a_target_moves_its_prediction(exam: Exam, tokens: Tokens) -> Findings:
     if not targets:
         return
     row, at = targets[0]
-    cells, other = step.batch.unlabelled().fields, ids.cpu().clone()
-    other[row, at + 1] = torch.where(other[row, at + 1] == 7, 8, 7)
-    before, after = (model.attempt(each, "logits") for each in (cells, cells | {IDS: other}))
-    if before is None or after is None or before.shape[:-1] != ids.shape:
-        return
-    half = any(weight.element_size() < 4 for weight in model.module.parameters())
-    change = (before - after)[row, at].abs().max() / before[row, at].abs().max()
-    # A model that samples, or routes with noise, moves without being given anything else.
-    if change > (HALF_ROUNDING if half else ROUNDING) and before.equal(
-        model.attempt(cells, "logits")
-    ):
+    if tokens_reach(model, step.batch.unlabelled().fields, row, slice(at + 1, at + 2), at):
         why, cure = "Its attention isn't causal.", "# Give its attention a triangular mask."
         if own_mask:
             why = f"A mask of {mask.ndim} dimensions is used as it is, and this one isn't causal."

@@ -3,17 +3,11 @@ a position that is the same in every row, or never uses the argument. It can the
 common each label is.
 """
 
-from typing import Any
-
-import torch
-
-from grader.diagnosis.cause import Cause, Example, Finding, Findings, Stage
-from grader.diagnosis.cells import Cells
+from grader.diagnosis.cause import Cause, Example, Findings, Stage
 from grader.diagnosis.exam import Exam
+from grader.diagnosis.experiments.reach import is_ignored
 from grader.diagnosis.fix import Fix
-from grader.diagnosis.inputs.tokens import IDS, MASK
-from grader.diagnosis.probes.model import Model
-from grader.diagnosis.probes.step import Step
+from grader.diagnosis.inputs.tokens import IDS
 from grader.diagnosis.tasks import LANGUAGE
 from grader.diagnosis.wording import name_rows
 
@@ -51,41 +45,24 @@ CAUSE = Cause(
     ),
 )
 
+_HINT = "# A decoder's first position has seen nothing else; CLIP reads at config.eos_token_id."
+
 
 @CAUSE.rule(Stage.LAST)
 def _same_output_for_other_inputs(exam: Exam) -> Findings:
     model = exam.model
     if not model or not exam.steps or exam.split or exam.steps[0].batch.repaired:
         return
-    cells = exam.steps[0].fields
+    step = exam.steps[0]
     # A language model's own tokens are known to reach its logits.
     names = [k for k in model.main_fields if model.task not in LANGUAGE or k != model.main_input]
     for name in names:
-        value: Any = cells.get(name)
-        if torch.is_tensor(value) and value.ndim > 1 and not value.equal(value.roll(1, 0)):
-            rolled = [name, MASK] if name == IDS and MASK in cells else [name]
-            other = cells | {each: cells[each].roll(1, 0) for each in rolled}
-            before = _scores(model, cells)
-            # A head that starts at zero gives one output for everything, until it has learnt.
-            varied = before is not None and before.any()
-            if varied and before.equal(_scores(model, other)):
-                yield _finding(name, exam.steps[0])
-
-
-def _scores(model: Model, cells: Cells) -> Any:
-    scores = model.attempt(cells, "logits")
-    return model.attempt(cells, "logits_per_text") if scores is None else scores
-
-
-def _finding(name: str, step: Step) -> Finding:
-    hint = "A decoder's first position has seen nothing else; CLIP reads at config.eos_token_id."
-    return CAUSE.finding(
-        f"When {name_rows(step.batch.numbers)} swap their `{name}`, the output of "
-        f"{step.model.name} stays exactly the same. It can't learn anything from that input.",
-        Fix(
-            upstream=f"# See where {name!r} is used, and which position is read."
-            + (f"\n# {hint}" if name == IDS else "")
-        ),
-        "warning",
-        column=name,
-    )
+        if is_ignored(model, step.fields, name):
+            look = f"# See where {name!r} is used, and which position is read."
+            yield CAUSE.finding(
+                f"When {name_rows(step.batch.numbers)} swap their `{name}`, the output of "
+                f"{model.name} stays exactly the same. It can't learn anything from that input.",
+                Fix(upstream=f"{look}\n{_HINT}" if name == IDS else look),
+                "warning",
+                column=name,
+            )

@@ -1,5 +1,6 @@
 """One NaN or infinity in an input, a weight or a layer's output spreads to the loss, and from
-there to every weight at the first update. Trainer carries on, and logs a loss of 0.
+there to every weight at the first update. Trainer carries on, and logs a loss of 0. In a picture or
+a recording it usually comes from dividing a blank or silent one by its own spread.
 """
 
 from collections.abc import Iterator
@@ -11,15 +12,18 @@ from typing import Any
 import numpy as np
 import torch
 
+from grader.diagnosis.batch import Batch
 from grader.diagnosis.cause import Cause, Example, Findings, Stage
 from grader.diagnosis.exam import Exam
 from grader.diagnosis.fix import Fix
+from grader.diagnosis.inputs.audio import Audio
+from grader.diagnosis.inputs.images import PIXELS
 from grader.diagnosis.probes.step import Step
 from grader.diagnosis.wording import name_rows
 
 CAUSE = Cause(
     "loss-not-finite",
-    "The loss or its gradient isn't a finite number",
+    "An input, the loss or its gradient isn't a finite number",
     lesson="09_the_clinic",
     cure="Find the first input, weight or layer that isn't finite.",
     rank=800,
@@ -48,6 +52,33 @@ CAUSE = Cause(
 )
 
 
+@CAUSE.rule(Stage.CONTENT)
+def _in_a_picture_or_a_sound(exam: Exam) -> Findings:
+    """No model makes use of NaN there, as one may in its labels or in a mask."""
+    for name in (PIXELS, *Audio.fields):
+        if rows := [number for batch in exam.batches for number in _spoilt_rows(batch, name)]:
+            rows = exam.everywhere(name, rows, lambda column: column.missing)
+            yield CAUSE.finding(
+                f"`{name}` holds NaN or infinity in {name_rows(rows)}. Such a batch's loss is NaN, "
+                "and one step on it ruins the weights. The usual source is a blank picture or a "
+                "silent recording, divided by its own standard deviation or peak.",
+                Fix(batch=f"batch[{name!r}] = batch[{name!r}].nan_to_num(0, posinf=0, neginf=0)"),
+                column=name,
+                rows=rows,
+                mend=partial(_filled, name),
+            )
+
+
+def _spoilt_rows(batch: Batch, name: str) -> list[int]:
+    values = batch.array(name)
+    return batch.rows_where(~np.isfinite(values)) if values is not None and values.ndim else []
+
+
+def _filled(name: str, batch: Batch) -> Batch:
+    values = batch.tensor(name)
+    return batch if values is None else batch.with_fields({name: values.nan_to_num(0.0, 0.0, 0.0)})
+
+
 @CAUSE.rule(Stage.STEP)
 def _not_a_number(exam: Exam, step: Step) -> Findings:
     if not torch.is_tensor(step.loss) or step.batch.repaired or not step.has_targets:
@@ -68,12 +99,7 @@ def _not_a_number(exam: Exam, step: Step) -> Findings:
 def _reasons(exam: Exam, step: Step) -> Iterator[tuple[str, Fix, dict[str, Any]]]:
     """From the inputs, through the weights and the layers, to the loss itself."""
     for name in step.fields:
-        values = step.batch.array(name)
-        if (
-            values is not None
-            and values.ndim
-            and (rows := step.batch.rows_where(~np.isfinite(values)))
-        ):
+        if rows := _spoilt_rows(step.batch, name):
             name = exam.label_column if name == "labels" else name
             rows = exam.everywhere(name, rows, lambda c: ~np.isfinite(c.low + c.high))
             fix = Fix(upstream="# Look for a logarithm of 0, or a division by 0, where it is made.")

@@ -5,6 +5,7 @@ learnt.
 
 from grader.diagnosis.cause import Cause, Example, Findings, Stage
 from grader.diagnosis.exam import Exam
+from grader.diagnosis.experiments.reach import weights_reached
 from grader.diagnosis.fix import Fix
 from grader.diagnosis.probes.model import Model
 from grader.diagnosis.tasks import CHOICE, CLASSIFY, SPAN, TAG
@@ -64,17 +65,17 @@ def _nothing_moves(exam: Exam) -> Findings:
     if not steps or exam.model is None:
         return
     model, in_trainer = exam.model, exam.pipeline.use == "trainer"
-    trainable = [name for name, weight in model.module.named_parameters() if weight.requires_grad]
-    reached = {name for step in steps for name in step.gradients or ()}
+    weights = weights_reached(model, steps)
+    trainable, unreached = weights.trainable, weights.unreached
     if not trainable:
         message = f"Every weight of {model.name} has `requires_grad=False`, so none can learn."
         yield CAUSE.finding(message, _unfreeze(model, []), "error" if in_trainer else "warning")
-    elif not reached:
+    elif not weights.reached:
         yield CAUSE.finding(
             "The loss isn't connected to any weight that can learn.",
             Fix(upstream="# Look for detach, item, argmax, no_grad or torch.tensor(loss)."),
         )
-    elif not any(size for step in steps for size in (step.gradients or {}).values()):
+    elif not weights.moved:
         if not any(step.batch.repaired for step in steps):
             yield CAUSE.finding(
                 f"Every gradient is exactly 0 in the {count(len(steps), 'step')} tried, "
@@ -84,7 +85,7 @@ def _nothing_moves(exam: Exam) -> Findings:
     elif (head := _head(model)) and set(head).isdisjoint(trainable):
         message = f"The head ({listed(head)}) is frozen. If it is new, it stays random."
         yield CAUSE.finding(message, _unfreeze(model, trainable), "warning")
-    elif len(unreached := [name for name in trainable if name not in reached]) > len(reached):
+    elif len(unreached) > len(weights.reached):
         yield CAUSE.finding(
             f"{len(unreached)} of the {len(trainable)} weights that can learn get no gradient, "
             f"such as `{unreached[0]}`. That is fine if you keep them out on purpose.",

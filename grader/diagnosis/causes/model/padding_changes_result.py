@@ -5,6 +5,7 @@ every batch. So does SigLIP, which reads the last position, unless every text ha
 
 from grader.diagnosis.cause import Cause, Example, Findings, Stage
 from grader.diagnosis.exam import Exam
+from grader.diagnosis.experiments.invariance import padding_matters
 from grader.diagnosis.fix import Fix
 from grader.diagnosis.inputs.tokens import IDS, MASK, Line, Tokens
 from grader.diagnosis.probes.model import Model
@@ -37,9 +38,6 @@ CAUSE = Cause(
     ),
 )
 
-# A change up to this share of the logits' size is rounding: in float32, and in half precision.
-ROUNDING, HALF_ROUNDING = 1e-3, 0.25
-
 
 @CAUSE.rule(Stage.LAST, reads=Tokens)
 def _with_and_without(exam: Exam, tokens: Tokens) -> Findings:
@@ -51,18 +49,8 @@ def _with_and_without(exam: Exam, tokens: Tokens) -> Findings:
     lines = [
         x for x in lines if x.padding and x.mask is not None and (x.real == (x.mask != 0)).all()
     ]
-    if not (line := max(lines, key=lambda x: x.padding / len(x.ids), default=None)):
-        return
-    cells, shape = line.batch.unlabelled().fields, line.batch.fields[IDS].shape
-    row = {
-        k: v[line.place, None].cpu() for k, v in cells.items() if getattr(v, "shape", 0) == shape
-    }
-    bare = {name: value[:, line.real] for name, value in row.items()}
-    padded, alone = (model.attempt(each, "logits") for each in (row, bare))
-    if padded is None or alone is None or padded.ndim != 2 or padded.shape != alone.shape:
-        return
-    half = any(weight.element_size() < 4 for weight in model.module.parameters())
-    if (padded - alone).abs().max() > (HALF_ROUNDING if half else ROUNDING) * alone.abs().max():
+    line = max(lines, key=lambda x: x.padding / len(x.ids), default=None)
+    if line and padding_matters(model, line.batch, line.place, line.real):
         why, fix = _reason(model, line)
         message = f"Row {line.number} gets other logits with its padding than without. {why}"
         yield CAUSE.finding(message, fix, "warning", **tokens.about([line], column=IDS))

@@ -3,13 +3,11 @@ however few it has. Trainer passes the count for the whole step as `num_items_in
 of your own has to use it.
 """
 
-import inspect
-from functools import partial
-
-import torch
+import math
 
 from grader.diagnosis.cause import Cause, Example, Findings, Stage
 from grader.diagnosis.exam import Exam
+from grader.diagnosis.experiments.invariance import growth_when_split
 from grader.diagnosis.fix import Fix
 from grader.diagnosis.inputs.tokens import Tokens
 from grader.diagnosis.tasks import LANGUAGE
@@ -54,30 +52,21 @@ def _ignores_the_count(exam: Exam, tokens: Tokens) -> Findings:
     # TRL's trainers weigh their losses as their methods prescribe.
     if steps < 2 or type(trainer).compute_loss.__module__.startswith("trl."):
         return
-    parameters = inspect.signature(trainer.compute_loss).parameters
-    if "num_items_in_batch" not in parameters and not any(
-        parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()
-    ):
-        return
     batch = min((line.batch for line in tokens.labelled), key=lambda b: b.array("labels").size)
-    counts = (torch.tensor(count, device=model.device) for count in (10, 20))
-    first, second = (
-        model.attempt(batch.fields, "loss", partial(trainer.compute_loss, num_items_in_batch=count))
-        for count in counts
-    )
-    if first is None or second is None or not first or not torch.allclose(first, second):
+    growth = growth_when_split(model, batch.fields, trainer.compute_loss)
+    if growth is None or not math.isclose(growth, 2, rel_tol=1e-4):
         return
     undivided = trainer.model_accepts_loss_kwargs or trainer.compute_loss_func is not None
     targets = [int((b.array("labels") != IGNORED).sum()) for b in exam.batches if b.typical]
-    scale = (
-        f" Trainer expects it to be used, so the loss and the gradient are {steps} times too large."
+    message = (
+        f"Your loss ignores `num_items_in_batch`, the number of targets in all {steps} batches of "
+        "a step. Each batch has an equal say, whatever its number of targets."
     )
+    if undivided:
+        message += f" Trainer expects it to be used, so the gradient is {steps} times too large."
     if undivided or len(set(targets)) > 1:
         yield CAUSE.finding(
-            f"Your loss ignores `num_items_in_batch`, the number of targets in all {steps} batches "
-            "of a step. Each batch has an equal say, whatever its number of targets."
-            + scale
-            * undivided,
+            message,
             Fix(
                 upstream="# In your loss, pass the count on:\n"
                 "outputs = model(**inputs, num_items_in_batch=num_items_in_batch)\n"

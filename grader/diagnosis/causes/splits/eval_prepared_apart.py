@@ -6,9 +6,9 @@ twice may lose a step.
 import numpy as np
 
 from grader.diagnosis.cause import Cause, Example, Findings, Stage
-from grader.diagnosis.causes._redoing import drawn_anew, first_batches
 from grader.diagnosis.causes.splits._evals import split_words
 from grader.diagnosis.exam import Exam
+from grader.diagnosis.experiments.recollating import drawn_anew, first_batches
 from grader.diagnosis.fix import Fix
 from grader.diagnosis.inputs.audio import FEATURES, SAMPLES
 from grader.diagnosis.inputs.images import PIXELS, Images

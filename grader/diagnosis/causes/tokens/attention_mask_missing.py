@@ -1,12 +1,16 @@
 """The model knows padding only by a 0 in `attention_mask`. Without one it reads the padding as
-text, so a row's result depends on the other rows in its batch.
+text, so a row's result depends on the other rows in its batch. DETR and the larger Wav2Vec2 models
+likewise need a mask for the zeros that pad a picture or a recording.
 """
 
 import numpy as np
 
+from grader.diagnosis.batch import Batch
 from grader.diagnosis.cause import Cause, Example, Findings, NotExamined, Stage
 from grader.diagnosis.exam import Exam
 from grader.diagnosis.fix import Fix
+from grader.diagnosis.inputs.audio import SAMPLES
+from grader.diagnosis.inputs.images import PIXELS, Images
 from grader.diagnosis.inputs.tokens import MASK, Line, Tokens
 from grader.diagnosis.tasks import CAUSAL
 from grader.diagnosis.wording import count
@@ -15,7 +19,7 @@ CAUSE = Cause(
     "attention-mask-missing",
     "The model attends to padding",
     lesson="06_labels_that_dont_line_up",
-    cure="Pass an `attention_mask` that is 0 on padding.",
+    cure="Pass an `attention_mask`, or for pictures a `pixel_mask`, that is 0 on padding.",
     rank=370,
     symptoms=("A row's result depends on the rest of its batch",),
     example=Example(
@@ -34,6 +38,15 @@ CAUSE = Cause(
         silent=True,
     ),
 )
+
+# A row that ends in one value for this share of its length is padded, not quiet.
+MIN_PADDING = 0.05
+# The other detectors are trained on pictures of one size, and without a mask.
+_MASKED_DETECTORS = ("detr", "conditional_detr", "deformable_detr", "dab-detr", "table-transformer")
+_FIXES = {
+    SAMPLES: "batch = feature_extractor.pad(rows, return_attention_mask=True)  # and keep it whole",
+    PIXELS: 'batch["pixel_mask"] = encoded["pixel_mask"]  # from the call that pads the pictures',
+}
 
 
 def _exposed(line: Line) -> bool:
@@ -95,3 +108,47 @@ def _padding_was_guessed(exam: Exam, tokens: Tokens) -> Findings:
     if exam.tokenizer is None:
         why = "No tokenizer was given or found, so padding and special tokens were guessed."
         yield NotExamined("special tokens", why)
+
+
+@CAUSE.rule(Stage.CONTENT)
+def _padded_signals_are_seen(exam: Exam) -> Findings:
+    model = exam.model
+    if model is None or not model.standard:
+        return
+    if model.setting("feat_extract_norm") == "layer":  # the others were taught no mask
+        name, mask = SAMPLES, "attention_mask"
+    elif model.setting("model_type") in _MASKED_DETECTORS and not _on_one_canvas(exam):
+        name, mask = PIXELS, "pixel_mask"
+    else:
+        return
+    for batch in exam.batches:
+        if mask not in batch.fields and (rows := _padded(batch, name)):
+            yield CAUSE.finding(
+                f"Row {rows[0]} is padded, and the batch has no `{mask}`. {model.name} takes the "
+                "padding for part of the input, so a row's result depends on its batch.",
+                Fix(upstream=_FIXES[name]),
+                "warning",
+                column=name,
+                rows=rows,
+            )
+            return
+
+
+def _on_one_canvas(exam: Exam) -> bool:
+    """The library's own recipe pads every picture to one size, in training and in use alike."""
+    shapes = {np.shape(cells.get(PIXELS, ())) for batch in exam.batches for cells in batch.cells}
+    stored = len(shapes) == 1 and shapes != {(0,)}
+    return stored or bool(getattr(Images.of(exam).processor, "pad_size", None))
+
+
+def _padded(batch: Batch, name: str) -> list[int]:
+    values = batch.array(name)
+    if values is None or values.ndim != (4 if name == PIXELS else 2):
+        return []
+    found = np.zeros(len(values), bool)
+    for axis in (-1, -2) if name == PIXELS else (-1,):
+        edge = values.take(range(-1 - int(values.shape[axis] * MIN_PADDING), 0), axis)
+        flat = edge.reshape(len(values), -1)
+        # Sound may have been normalized after it was padded.
+        found |= ~flat.any(axis=1) if name == PIXELS else np.ptp(flat, axis=1) == 0
+    return batch.rows_where(found)

@@ -4,16 +4,15 @@ read the one before.
 """
 
 import numpy as np
-import torch
 
 from grader.diagnosis.cause import Cause, Example, Findings, Stage
 from grader.diagnosis.causes._fixes import padding_collator
 from grader.diagnosis.cells import Cells, leaves
 from grader.diagnosis.exam import Exam
+from grader.diagnosis.experiments.reach import earlier_tokens_reach
 from grader.diagnosis.fix import Fix
 from grader.diagnosis.inputs.tokens import IDS, MASK, Line, Tokens
 from grader.diagnosis.probes.model import Model
-from grader.diagnosis.probes.shrinking import MIN_WINDOW, without_bounds
 from grader.display.columns import IGNORED
 
 CAUSE = Cause(
@@ -40,9 +39,6 @@ CAUSE = Cause(
         silent=True,
     ),
 )
-
-# A change in the logits up to this share of their size is float32's rounding.
-ROUNDING = 1e-5
 
 
 def _second_text(line: Line) -> int:
@@ -91,21 +87,8 @@ def _first_text_moves_the_second(exam: Exam, tokens: Tokens) -> Findings:
     model, line = exam.model, next(filter(_second_text, tokens.lines), None)
     if model is None or line is None or not line.batch.runnable or not exam.trains:
         return
-    cells, place = without_bounds(line.batch.without("labels").fields), line.place
-    start = second = _second_text(line)
-    if all(torch.is_tensor(value) and value.shape == cells[IDS].shape for value in cells.values()):
-        # The end of one text and the start of the next show it, and their logits are small.
-        begin = max(0, start - MIN_WINDOW)
-        cells = {k: v[place, None, begin : start + 2].clone() for k, v in cells.items()}
-        place, start = 0, start - begin
-        if "position_ids" in cells:
-            cells["position_ids"][0, :start] = torch.arange(start)
-    other = cells[IDS].cpu().clone()
-    other[place, :start] = torch.where(other[place, :start] == 7, 8, 7)
-    before, after = (model.attempt(each, "logits") for each in (cells, cells | {IDS: other}))
-    if before is None or after is None or before.ndim != 3:
-        return
-    if (before - after)[place, start].abs().max() > ROUNDING * before[place, start].abs().max():
+    cells, second = line.batch.without("labels").fields, _second_text(line)
+    if earlier_tokens_reach(model, cells, line.place, second):
         why, fix = _reason(exam, model, cells)
         message = (
             "Several texts share one row, and they aren't kept apart: changing the first changes "

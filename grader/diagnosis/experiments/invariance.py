@@ -1,0 +1,51 @@
+"""Invariance: does padding, a batch-mate or a split into micro-batches change the result?"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from grader.diagnosis.batch import Batch
+from grader.diagnosis.cells import Cells
+from grader.diagnosis.experiments.logits import OTHER_SHAPE, changes_logits
+from grader.diagnosis.inputs.tokens import IDS
+from grader.diagnosis.probes.model import Model
+
+
+def padding_matters(model: Model, batch: Batch, place: int, real: np.ndarray) -> bool:
+    """Whether a row gets other logits with its padding than with only its `real` positions."""
+    cells, shape = batch.unlabelled().fields, batch.fields[IDS].shape
+    padded = {k: v[place, None].cpu() for k, v in cells.items() if getattr(v, "shape", 0) == shape}
+    bare = {name: value[:, real] for name, value in padded.items()}
+    return changes_logits(model, bare, padded, at=(0,), of=(1,), rounding=OTHER_SHAPE)
+
+
+def batch_mates_matter(model: Model, batch: Batch, name: str) -> bool:
+    """Whether the last row gets other logits once the others hold copies of its input `name`."""
+    values, rows = batch.tensor(name), len(batch.numbers)
+    if values is None or values.ndim < 2 or len(values) != rows or rows < 2:
+        return False
+    copies = values[[-1] * rows]
+    cells = batch.fields
+    # A column of logits for each row compares the rows with each other, which is meant.
+    scores = model.attempt(cells, "logits")
+    if scores is None or scores.shape[-1] % rows == 0:
+        return False
+    other = cells | {name: copies}
+    return changes_logits(model, cells, other, at=(-1,), of=(rows,), rounding=OTHER_SHAPE)
+
+
+def growth_when_split(model: Model, cells: Cells, loss: Callable[..., Any]) -> float | None:
+    """The losses of two equal micro-batches added up, as a multiple of that of one whole batch.
+
+    Each is told the count of the whole step, as Trainer tells it. Exact accumulation gives 1.
+    """
+
+    def told(count: int) -> Any:
+        items = torch.tensor(count, device=model.device)
+        return model.attempt(cells, "loss", partial(loss, num_items_in_batch=items))
+
+    whole, half = told(10), told(20)
+    return float(2 * half / whole) if whole and half is not None else None
