@@ -127,6 +127,14 @@ def test_a_rate_without_its_recording_is_not_judged():
     assert "the sampling rate" in report.unexamined
 
 
+def test_sounds_that_all_fill_the_window_are_not_judged():
+    processor, model = parts.whisper()
+    pieces = [{**row, "array": np.tile(row["array"], 3)} for row in kit.recordings()[:4]]
+    rows = parts.whisper_rows(processor, pieces)
+    report = diagnose_names(loop(model, rows, parts.speech_collator(processor), processor))
+    assert "the sounds' ends" in report.unexamined
+
+
 class Recurrent(nn.Module):
     def __init__(self, batch_first):
         super().__init__()

@@ -55,8 +55,8 @@ def _unlike_the_raw_row(exam: Exam, provenance: Provenance) -> Findings:
         return
     yield CAUSE.finding(
         f"Beside what is stored in {name_rows(found.rows)}, `{found.field}` {found.how}. It is "
-        "the same at every reading, and no rule here explains why. Unless the model will get "
-        "the like in use, it is trained on something else than it will meet.",
+        "the same at every reading, and no rule here explains why. If you mean it, prepare the "
+        "model's input in the same way when you use it.",
         Fix(upstream="# Draw a row after each of your own steps, with grader.show."),
         "advice" if found.often_meant else "warning",
         column=found.field,

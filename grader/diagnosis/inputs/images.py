@@ -175,7 +175,7 @@ def _frames(batch: Batch) -> Iterator[Frame]:
             masked = mask is not None and mask.shape == (len(values), *tile.shape[1:])
             pixels = tile[:, mask[place] != 0] if masked else tile.reshape(len(tile), -1)
             if pixels.any() and np.isfinite(pixels).all():  # tiles of zeros are padding
-                yield Frame(number, batch, pixels)
+                yield Frame(number, batch, np.asarray(pixels, np.float32))
 
 
 def is_annotated(labels: Any) -> bool:

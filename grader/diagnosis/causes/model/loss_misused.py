@@ -4,14 +4,13 @@ a model that learns little.
 """
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from torch.nn import functional
-from torch.overrides import TorchFunctionMode
 
 from grader.diagnosis.cause import Cause, Example, Findings, Stage
 from grader.diagnosis.exam import Exam
+from grader.diagnosis.experiments.tracing import LossCall, loss_calls
 from grader.diagnosis.fix import Fix
 
 CAUSE = Cause(
@@ -49,48 +48,27 @@ _BY_PAIRS = (
     functional.huber_loss,
 )
 _OF_LOGITS = (functional.cross_entropy, functional.binary_cross_entropy_with_logits)
-# Steps that change the shape or the type of a tensor, and not its values.
-_RESHAPES = ("View", "Reshape", "Squeeze", "Unsqueeze", "Transpose", "Permute", "ToCopy", "Clone")
 
 
-def _made_by(scores: Any) -> str:
-    """The last operation that changed the values, by the name of its backward function."""
-    node = scores.grad_fn
-    while node is not None and node.name().startswith(_RESHAPES):
-        node = node.next_functions[0][0]
-    return node.name().partition("Backward")[0] if node else ""
-
-
-def _misuse(loss: Any, scores: Any, targets: Any) -> Iterator[tuple[str, str]]:
-    name, shapes = f"`{loss.__name__}`", (tuple(scores.shape), tuple(targets.shape))
+def _misuse(call: LossCall) -> Iterator[tuple[str, str]]:
+    loss, name, shapes = call.function, f"`{call.function.__name__}`", (call.scores, call.targets)
     if loss in _BY_PAIRS and np.prod(np.broadcast_shapes(*shapes)) > max(map(np.prod, shapes)):
         yield (
             f"{name} gets scores of shape {shapes[0]} and targets of shape {shapes[1]}, so it "
             "compares every score with every target. The best answer to that is the average.",
             "scores = scores.reshape(targets.shape)",
         )
-    if loss in _OF_LOGITS and (made := _made_by(scores)) in ("Softmax", "Sigmoid"):
+    if loss in _OF_LOGITS and (made := call.made_by) in ("Softmax", "Sigmoid"):
         yield (
             f"{name} gets the result of a {made.lower()}, and turns it into probabilities a second "
             "time. The model can never be sure of a class, and its gradients are weak.",
             f"# Leave out the {made.lower()}, and give the loss the raw logits.",
         )
-    if loss is functional.nll_loss and scores.max() > 0:
+    if loss is functional.nll_loss and call.highest_score > 0:
         yield (
             f"{name} expects logarithms of probabilities, and gets positive numbers.",
             "loss = torch.nn.functional.cross_entropy(logits, labels)",
         )
-
-
-class _Watch(TorchFunctionMode):
-    def __init__(self) -> None:
-        super().__init__()
-        self.seen: list[tuple[str, str]] = []
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func in (*_BY_PAIRS, *_OF_LOGITS, functional.nll_loss) and len(args) > 1:
-            self.seen += _misuse(func, *args[:2])
-        return func(*args, **kwargs or {})
 
 
 @CAUSE.rule(Stage.LAST)
@@ -100,7 +78,6 @@ def _watch_the_loss(exam: Exam) -> Findings:
         trainer and type(trainer).__module__.startswith("trl.") and not trainer.compute_loss_func
     )
     if steps and (not steps[0].model.standard or (exam.pipeline.custom_loss and not of_trl)):
-        with _Watch() as watch:
-            steps[0].works(steps[0].fields)
-        for message, code in watch.seen[:1]:
+        calls = loss_calls(steps[0], (*_BY_PAIRS, *_OF_LOGITS, functional.nll_loss))
+        for message, code in [each for call in calls for each in _misuse(call)][:1]:
             yield CAUSE.finding(message, Fix(upstream=code), "warning")

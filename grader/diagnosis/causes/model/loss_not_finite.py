@@ -4,7 +4,6 @@ a recording it usually comes from dividing a blank or silent one by its own spre
 """
 
 from collections.abc import Iterator
-from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,6 +14,7 @@ import torch
 from grader.diagnosis.batch import Batch
 from grader.diagnosis.cause import Cause, Example, Findings, Stage
 from grader.diagnosis.exam import Exam
+from grader.diagnosis.experiments.tracing import first_layer_not_finite
 from grader.diagnosis.fix import Fix
 from grader.diagnosis.inputs.audio import Audio
 from grader.diagnosis.inputs.images import PIXELS
@@ -112,24 +112,10 @@ def _reasons(exam: Exam, step: Step) -> Iterator[tuple[str, Fix, dict[str, Any]]
         if weight.is_floating_point() and not weight.isfinite().all():
             fix = Fix(upstream="# Load the model again. If it diverged, lower the learning rate.")
             yield f"The weights in `{name}` already hold NaN or infinity.", fix, {}
-    layer = _first_layer(step)
+    layer = first_layer_not_finite(step)
     why = "The inputs, the weights and each layer's output are finite, so it arises in the loss."
     why = f"The first layer whose output isn't finite is `{layer}`." if layer else why
     if any(weight.dtype == torch.float16 for weight in step.model.module.parameters()):
         why += " The weights are float16, which overflows above 65,504."
         yield why, Fix(weights="model.float()  # for mixed precision, use autocast"), where
     yield why, Fix(upstream="torch.autograd.set_detect_anomaly(True)  # names the operation"), where
-
-
-def _first_layer(step: Step) -> str | None:
-    found: list[str] = []
-
-    def watch(name: str, _layer: Any, _inputs: Any, output: Any) -> None:
-        if not found and torch.is_tensor(output) and output.ndim and not output.isfinite().all():
-            found.append(name)
-
-    with ExitStack() as hooks:
-        for name, layer in step.model.module.named_modules():
-            hooks.enter_context(layer.register_forward_hook(partial(watch, name)))
-        step.works(step.fields)
-    return found[0] if found else None
