@@ -272,3 +272,15 @@ def test_a_whole_trainer_under_other_keys_gets_the_whole_examination(container, 
     report = grader.diagnose(trainer, tokenizer=bert_tokenizer())
     assert causes(report) == (["eval-overlap"] if leaks else []), report
     assert not report.unexamined and "eval_hits" in trainer.evaluate(), report
+
+
+@pytest.mark.parametrize("passes_the_count", [False, True])
+def test_a_compute_loss_that_hands_on_must_still_pass_the_count(passes_the_count):
+    class HandingOn(tf.Trainer):
+        def compute_loss(self, model, inputs, return_outputs=False, num_items_in_batch=None):
+            count = {"num_items_in_batch": num_items_in_batch} if passes_the_count else {}
+            return model(**inputs, **count).loss
+
+    rows, collator = parts.instructions(), parts.keeping_labels()
+    trainer = parts.trainer(parts.llama(), rows, collator, HandingOn, gradient_accumulation_steps=2)
+    assert causes(grader.diagnose(trainer)) == ([] if passes_the_count else ["accumulated-mean"])

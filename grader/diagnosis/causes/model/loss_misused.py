@@ -12,6 +12,7 @@ from grader.diagnosis.cause import Cause, Example, Findings, Stage
 from grader.diagnosis.exam import Exam
 from grader.diagnosis.experiments.tracing import LossCall, loss_calls
 from grader.diagnosis.fix import Fix
+from grader.diagnosis.probes import trl_trainer
 
 CAUSE = Cause(
     "loss-misused",
@@ -74,9 +75,7 @@ def _misuse(call: LossCall) -> Iterator[tuple[str, str]]:
 @CAUSE.rule(Stage.LAST)
 def _watch_the_loss(exam: Exam) -> Findings:
     trainer, steps = exam.pipeline.trainer, [s for s in exam.steps if s.gradients is not None]
-    of_trl = (
-        trainer and type(trainer).__module__.startswith("trl.") and not trainer.compute_loss_func
-    )
+    of_trl = trl_trainer.method(trainer) and not trainer.compute_loss_func
     if steps and (not steps[0].model.standard or (exam.pipeline.custom_loss and not of_trl)):
         calls = loss_calls(steps[0], (*_BY_PAIRS, *_OF_LOGITS, functional.nll_loss))
         for message, code in [each for call in calls for each in _misuse(call)][:1]:

@@ -45,8 +45,10 @@ CAUSE = Cause(
 
 @CAUSE.rule(Stage.LAST, reads=Tokens, tasks=LANGUAGE)
 def _ignores_the_count(exam: Exam, tokens: Tokens) -> Findings:
-    trainer, model, loss = exam.pipeline.trainer, exam.model, exam.pipeline.custom_loss
+    trainer, model, loss = exam.pipeline.trainer, exam.model, exam.pipeline.trainer_loss
     if exam.split or not (trainer and model and loss and tokens.labelled):
+        return
+    if trainer.label_smoother and not exam.pipeline.custom_loss:
         return
     steps = trainer.args.gradient_accumulation_steps
     # TRL's trainers weigh their losses as their methods prescribe.
