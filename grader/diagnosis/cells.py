@@ -17,6 +17,8 @@ Cells = dict[str, Any]
 LABEL_NAMES = ("labels", "label", "label_ids")
 TARGET_NAMES = (*LABEL_NAMES, "start_positions", "end_positions")
 _LABEL_WORDS = ("label", "target", "class", "tag", "categor", "intent", "sentiment", "score")
+# More words than this are a text, not the name of a class or a source.
+MAX_WORDS_IN_A_NAME = 3
 
 
 def fields(row: Any) -> dict[str, Any]:
@@ -117,6 +119,10 @@ def is_text(value: Any) -> bool:
     while is_sequence(value) and len(value) and not isinstance(value, torch.Tensor):
         value = value[0]
     return isinstance(value, str | bytes)
+
+
+def is_name(value: Any) -> bool:
+    return isinstance(value, str) and len(value.split()) <= MAX_WORDS_IN_A_NAME
 
 
 def is_missing(value: Any) -> bool:

@@ -323,3 +323,17 @@ def test_scores_against_the_choice_weigh_by_their_share(swapped, severities):
     ]
     findings = diagnose(rows, collate, tokenizer=tokenizer).findings
     assert [each.severity for each in findings if each.cause == "pairs-swapped"] == severities
+
+
+@pytest.mark.parametrize(
+    ("cue", "severities"),
+    [
+        ("{answer}", ["warning"]),
+        ("{row['x']} as {v3}", ["warning"]),
+        ("{v3}", ["advice"]),
+        ("in \\boxed{answer}, as x^{n} or \\frac{a}{b}", []),
+    ],
+)
+def test_a_placeholder_of_any_name_is_reported_but_not_a_formula(cue, severities):
+    report = diagnose(**instructed(cue=f" {cue}\n### Response:\n"))
+    assert [f.severity for f in report.findings if f.cause == "formatting-slip"] == severities

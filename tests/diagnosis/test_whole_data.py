@@ -1,7 +1,5 @@
 """Splits, repeats, order, vocabularies and metrics: other forms of each, beside healthy twins."""
 
-import random
-
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -13,6 +11,8 @@ from hypothesis import strategies as st
 from torch.utils.data import DataLoader, Subset
 
 from grader import diagnose, kit
+from grader.diagnosis import diagnose_names
+from grader.diagnosis.causes import CAUSES
 from grader.diagnosis.probes import fingerprints
 
 
@@ -116,28 +116,56 @@ def renumbered(some, numbers):
 
 
 @pytest.mark.parametrize("numbers", [(1, 0, 2, 3), (3, 0, 1, 2)])
-@pytest.mark.parametrize(("keep", "severity"), [((), "warning"), (("topic",), "error")])
-def test_numbering_is_told_by_a_column_of_names_or_else_by_the_words(numbers, keep, severity):
-    everything = rows(200, keep=keep)
+def test_numbering_is_told_by_a_column_of_names(numbers):
+    everything = rows(200, keep=("topic",))
     train, scored = Dataset.from_list(everything[:160]), everything[160:]
     report = diagnose(trainer(train, Dataset.from_list(renumbered(scored, numbers))))
-    assert found(report) == [("classes-numbered-apart", severity)]
+    assert found(report) == [("classes-numbered-apart", "error")]
     assert not found(diagnose(trainer(train, Dataset.from_list(scored))))
 
 
-@pytest.mark.parametrize("seed", range(6))
-def test_labels_that_words_cannot_predict_are_not_called_misnumbered(seed):
-    rng = random.Random(seed)
-    noisy = [{**row, "label": rng.randrange(2)} for row in rows(60, seed)]
-    assert diagnose(trainer(noisy[:40], noisy[40:])).ok
-
-
-def test_the_models_own_numbering_is_compared_too():
+@pytest.mark.parametrize("key", [int, str])
+def test_the_models_own_numbering_is_compared_too(key):
     table = Dataset.from_list(rows(24)).cast_column("label", ClassLabel(names=list(kit.TOPICS)))
-    same, other = (dict(enumerate(map(str.upper, n))) for n in (kit.TOPICS, kit.TOPICS[::-1]))
-    assert diagnose(trainer(table, model=classifier(id2label=same))).ok
-    report = diagnose(trainer(table, model=classifier(id2label=other)))
-    assert found(report) == [("classes-numbered-apart", "warning")]
+
+    def report(names):
+        model = classifier()
+        model.config.id2label = {key(number): name.upper() for number, name in enumerate(names)}
+        return diagnose(trainer(table, model=model))
+
+    assert report(kit.TOPICS).ok
+    assert found(report(kit.TOPICS[::-1])) == [("classes-numbered-apart", "warning")]
+    assert "is 0 in the data, and 3 in the model's" in report(kit.TOPICS[::-1]).findings[0].message
+
+
+@pytest.mark.parametrize("key", [int, str])
+def test_names_of_classes_get_the_models_numbers(key):
+    model, order = classifier(), kit.TOPICS[::-1]
+    model.config.label2id = {name: key(number) for number, name in enumerate(order)}
+    model.config.id2label = {key(number): name for number, name in enumerate(order)}
+    named = [{**row, "label": kit.TOPICS[row["label"]]} for row in rows(24)]
+    names = {"trainer": trainer(Dataset.from_list(named), model=model), "model": model}
+    report = diagnose_names(names)
+    assert found(report) == [("string-labels", "error")] and report.fix_tried
+    exec(report.fix, names)
+    labels = [row["label"] for row in names["trainer"].train_dataset]
+    assert labels == [order.index(row["label"]) for row in named]
+
+
+@pytest.mark.parametrize("key", [int, str])
+def test_names_of_tags_are_read_under_either_kind_of_key(key):
+    names = CAUSES["piece-tags"].example.run()
+    names["model"].config.id2label = {key(number): tag for number, tag in enumerate(kit.TAGS)}
+    assert "B-" in diagnose_names(names).problems[0].message
+
+
+@pytest.mark.parametrize(("spare", "column"), [({}, "desk"), ({"floor": 4}, None)])
+def test_labels_under_any_name_are_known_by_their_values_unless_two_columns_fit(spare, column):
+    table = Dataset.from_list(rows(24)).rename_column("label", "desk")
+    for name, values in {"week": 9, **spare}.items():
+        table = table.add_column(name, [number % values for number in range(24)])
+    finding = diagnose(trainer(table)).findings[0]
+    assert (finding.cause, finding.column) == ("no-labels", column)
 
 
 def test_an_eval_split_of_one_class():
@@ -316,8 +344,6 @@ def test_rows_that_only_name_their_picture_are_told_apart_by_that_name():
 def test_sources_that_were_numbered_apart_and_joined(numbers):
     everything, apart = rows(240), numbers[0] != 0
     parts = everything[:140], renumbered(everything[140:], numbers)
-    joined = diagnose(trainer(Dataset.from_list(parts[0] + parts[1])))
-    assert found(joined) == [("classes-numbered-apart", "warning")] * apart
     names = list(kit.TOPICS), [kit.TOPICS[numbers.index(n)] for n in range(4)]
     named = [
         Dataset.from_list(part[:6]).cast_column("label", ClassLabel(names=own))
@@ -332,6 +358,7 @@ def test_sources_that_were_numbered_apart_and_joined(numbers):
     [
         ('{{"category": "{m.topic}", "text": "{m.text}"}}', True),
         ("{m.text} label={m.label}", True),
+        ("{m.text} desk={m.topic}", True),
         ("{m.text} Category:", False),
         ("Classes: booking, delay, luggage, refund. {m.text}", False),
         ("class: {parity} | {m.text}", False),

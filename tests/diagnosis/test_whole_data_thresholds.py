@@ -1,14 +1,10 @@
 """One case on each side of the thresholds that judge a dataset as a whole."""
 
-from collections import Counter
-
 import pytest
 import transformers as tf
 from datasets import Dataset
 
 from grader import diagnose, kit
-from grader.diagnosis.causes.splits._guessing import Guesses
-from grader.diagnosis.causes.splits.classes_numbered_apart import likely_moves
 from tests.diagnosis.test_answers import questions
 from tests.diagnosis.test_whole_data import classifier, found, loader, trainer
 
@@ -84,12 +80,3 @@ def test_just_past_and_just_short(name):
 
 def test_logits_are_a_warning_from_2_gb():
     assert [found(logits(rows))[0][1] for rows in (994, 995)] == ["advice", "warning"]
-
-
-@pytest.mark.parametrize(
-    ("recall", "rows", "moved"),
-    [(1.0, 3, True), (1.0, 2, False), (0.5, 7, True), (0.5, 6, False), (0.49, 99, False)],
-)
-def test_two_classes_swapped_need_enough_rows_of_classes_that_can_be_told(recall, rows, moved):
-    guesses = Guesses({0: recall, 1: recall}, {0: Counter({1: rows}), 1: Counter({0: rows})})
-    assert likely_moves(guesses) == ({0: 1, 1: 0} if moved else {})

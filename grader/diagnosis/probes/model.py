@@ -115,6 +115,12 @@ class Model:
         return self.settings.get(name, getattr(self.config, name, None))
 
     @property
+    def class_names(self) -> dict[int, str]:
+        """`config.id2label`, whose keys some scripts set as "0" and "1"."""
+        names = self.setting("id2label") or {}
+        return {int(number): str(name) for number, name in names.items() if str(number).isdecimal()}
+
+    @property
     def fixed_text_width(self) -> int | None:
         """The width of every text, for a model that was trained to read its padding."""
         if self.setting("model_type") not in ("siglip", "siglip2"):

@@ -166,9 +166,9 @@ def _in_question(span: _Span, separator: int | None) -> bool:
 
 
 def _answers(cells: Mapping[str, Any]) -> list[str]:
-    held = next(
-        (cells[name] for name in ("answers", "answer", "answer_text") if name in cells), None
-    )
+    named = (cells[name] for name in ("answers", "answer", "answer_text") if name in cells)
+    as_in_squad = (v for v in cells.values() if isinstance(v, Mapping) and "answer_start" in v)
+    held = next(as_in_squad, None) or next(named, None)
     held = held.get("text") if isinstance(held, Mapping) else held
     texts = held if isinstance(held, list) else [held]
     return [text for text in texts if isinstance(text, str) and text]

@@ -1,7 +1,7 @@
 """A dataset as a whole: what each row holds, and which class it has."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,7 @@ from grader.diagnosis.inputs.tokens import IDS, MASK
 from grader.diagnosis.probes import fingerprints, private
 from grader.diagnosis.probes.budget import VALUES_READ, Budget
 from grader.diagnosis.tasks import CLASSIFY
+from grader.display.columns import plain
 
 # Columns that name a row, and columns that lay it out. Neither is what the row says.
 _KEY = re.compile(r"(.*[_\W])?(id|idx|index|uid|uuid|guid)", re.IGNORECASE)
@@ -23,6 +24,7 @@ _LAYOUT = re.compile(r".*(mask|masks|mapping)|token_type_ids|position_ids")
 _SMALL_SHARE = 200
 # More distinct labels than this are scores or identities, not classes.
 _MAX_CLASSES = 50_000
+_ROWS_FOR_CLASSES = 10_000
 
 
 @dataclass(frozen=True)
@@ -48,9 +50,34 @@ def stored_table(exam: Exam) -> tuple[Any, np.ndarray | None]:
     return data, order if chosen is None else chosen if order is None else order[chosen]
 
 
+def first_row(exam: Exam) -> Cells:
+    """As it is stored, with the columns that a transform or a format leaves out."""
+    if not has_rows(exam):
+        return {}
+    table = stored_table(exam)[0]
+    return exam.example if table is None else table.data.slice(0, 1).to_pylist()[0]
+
+
+def first_values(exam: Exam, name: str, most: int) -> list[Any]:
+    """A column of whole numbers or strings, with None for any other cell.
+
+    Empty unless the rows are stored, since others may be slow to read.
+    """
+    if not isinstance(plain(first_row(exam).get(name)), str | int):
+        return []
+    (table, order), data = stored_table(exam), exam.source.data
+    if table is not None:
+        column = table.data.column(name)
+        values = (column[:most] if order is None else column.take(order[:most])).to_pylist()
+    else:
+        rows = data[:most] if isinstance(data, list) else []
+        values = [plain(fields(row).get(name)) for row in rows]
+    return [value if isinstance(value, str | int) else None for value in values]
+
+
 def content_columns(exam: Exam, stored: bool) -> list[str]:
     """The columns that make up a row's input: as `stored` in its table, or as it is read."""
-    cells: Cells = stored_table(exam)[0].data.slice(0, 1).to_pylist()[0] if stored else exam.example
+    cells = first_row(exam) if stored else exam.example
     label = label_column(exam)
     inputs = [name for name in cells if name != label and not sounds_like_labels(name)]
     keys = [name for name in inputs if _is_number(cells[name]) or _KEY.fullmatch(str(name))]
@@ -152,3 +179,15 @@ def classes(exam: Exam) -> Numbered | None:
     if not len(values) or (values % 1).any() or values.max() > _MAX_CLASSES:
         return None
     return Numbered(column.index[known], values.astype(int))
+
+
+def likely_labels(exam: Exam, names: Collection[str]) -> str | None:
+    """Among columns none of which is called `labels`, the one that was probably meant to be."""
+    if named := next(filter(sounds_like_labels, names), None):
+        return named
+    if exam.model is None or exam.model.task is not CLASSIFY:
+        return None
+    # It has each of the model's classes and nothing else, and no other column does.
+    known = set(exam.model.class_names), set(exam.model.class_names.values())
+    fitting = {name for name in names if set(first_values(exam, name, _ROWS_FOR_CLASSES)) in known}
+    return fitting.pop() if len(fitting) == 1 and len(known[0]) > 1 else None

@@ -6,7 +6,6 @@ import re
 from collections import defaultdict
 
 from grader.diagnosis.cause import Cause, Example, Findings, Stage
-from grader.diagnosis.cells import sounds_like_labels
 from grader.diagnosis.exam import Exam
 from grader.diagnosis.fix import Fix
 from grader.diagnosis.inputs.tokens import IDS, Tokens
@@ -57,8 +56,7 @@ def _stated(exam: Exam, tokens: Tokens) -> Findings:
     for line in lines:
         ids = [token for token in line.tokens.tolist() if 0 <= token < exam.vocabulary.size]
         for name, value in _FIELD.findall(exam.tokenizer.decode(ids, skip_special_tokens=True)):
-            if sounds_like_labels(name) or name in exam.example:
-                stated[name][line.number] = value.split()[0], line.labels.item()
+            stated[name][line.number] = value.split()[0], line.labels.item()
     for name, rows in stated.items():
         pairs = set(rows.values())
         one_to_one = len(pairs) == len(dict(pairs)) == len({label for _, label in pairs}) > 1

@@ -4,6 +4,7 @@ value, or a whole list where one of its items was meant. The model is trained on
 
 import re
 from collections import Counter
+from dataclasses import replace
 
 from grader.diagnosis.cause import Cause, Example, Finding, Findings, Stage
 from grader.diagnosis.cells import is_missing
@@ -42,7 +43,8 @@ CAUSE = Cause(
 )
 
 _PARTS = "text|prompt|instruction|input|context|question|answer|reply|response|output|completion"
-_PLACEHOLDER = re.compile(r"\{\s*(\w+)\s*(\[[^]}]+\]\s*)?\}")
+# Its first two forms pass over the braces of a formula, as in \boxed{answer} and x^{n}.
+_PLACEHOLDER = re.compile(r"\\\w+(?:\{[^}]*\})+|[_^]\{|\{\s*([^\W\d]\w*)\s*(\[[^]}]+\]\s*)?\}")
 _SENTENCE = r"""(?:'(?:[^'\\]|\\.){15,}'|"[^"]{15,}")"""
 _SENTENCES = rf"\[{_SENTENCE}(?:, {_SENTENCE})+\]"
 # One list may be meant, as of passages or choices. A batch gives one for each column, unless the
@@ -80,18 +82,23 @@ def _never_filled(exam: Exam, tokens: Tokens) -> Findings:
     for name in tokens.texts:
         texts = tokens.wording(name)
         slots = {
-            line: {
-                match[0]
-                for match in _PLACEHOLDER.finditer(text)
-                if match[2] or match[1] in exam.example or re.fullmatch(_PARTS, match[1])
-            }
+            line: dict.fromkeys(match[0] for match in _PLACEHOLDER.finditer(text) if match[1])
             for line, text in texts.items()
         }
-        for slot, rows in Counter(s for own in slots.values() for s in own).most_common(1):
-            if rows > NEARLY_ALL * len(texts):
-                lines = [line for line in slots if slot in slots[line]]
-                cure = "fill it: the string lacks its `f`, or its call of `format`"
-                yield _finding(tokens, name, lines, f"the placeholder `{slot}`, unfilled", cure)
+        counts = Counter(slot for own in slots.values() for slot in own)
+        common = [slot for slot, rows in counts.items() if rows > NEARLY_ALL * len(texts)]
+        sure = [slot for slot in common if _names_a_cell(exam, slot)]
+        for slot in (sure or common)[:1]:
+            lines = [line for line in slots if slot in slots[line]]
+            cure = "fill it: the string lacks its `f`, or its call of `format`"
+            finding = _finding(tokens, name, lines, f"the placeholder `{slot}`, unfilled", cure)
+            doubt = f"{finding.message} If it only shows the form of an answer, that is fine."
+            yield finding if sure else replace(finding, message=doubt, severity="advice")
+
+
+def _names_a_cell(exam: Exam, slot: str) -> bool:
+    name = slot.strip("{ }")
+    return "[" in name or name in exam.example or bool(re.fullmatch(_PARTS, name))
 
 
 @CAUSE.rule(Stage.CONTENT, reads=Tokens)

@@ -13,7 +13,8 @@ import datasets
 from grader.diagnosis.batch import Batch
 from grader.diagnosis.cause import Cause, Example, Finding, Findings, Stage
 from grader.diagnosis.causes._experiments import with_other_value
-from grader.diagnosis.cells import depth, is_text, label_name, leaves, sounds_like_labels
+from grader.diagnosis.causes.corpus._rows import likely_labels
+from grader.diagnosis.cells import depth, is_name, is_text, label_name, leaves
 from grader.diagnosis.exam import Exam, Failure
 from grader.diagnosis.fix import Fix
 from grader.diagnosis.repair import FailedRows, Reach, Repair, each_cell
@@ -48,15 +49,12 @@ CAUSE = Cause(
     ),
 )
 
-# With no model to ask, a label of more words than this is a target text, not a class's name.
-MAX_WORDS_IN_A_NAME = 3
-
 
 def _fix(exam: Exam, name: str, example: Any) -> Fix:
     task, cell = exam.model_task, f"row[{name!r}]"
     if name not in exam.example or str(name).startswith("["):
         return Fix(upstream="label = class_names.index(name)")
-    sentence = not is_sequence(example) and len(str(example).split()) > MAX_WORDS_IN_A_NAME
+    sentence = isinstance(example, str) and not is_name(example)
     if task is SEQ2SEQ or (task is None and sentence):
         return Fix(row=f'{cell} = tokenizer(text_target={cell})["input_ids"]')
     each = f"[{{}} for label in {cell}]" if is_sequence(example) else "{}"
@@ -69,7 +67,8 @@ def _fix(exam: Exam, name: str, example: Any) -> Fix:
         return Fix(row=row, dataset="" if is_sequence(example) else cast)
     row = f"{cell} = " + each.replace("{}", f"numbers[{label}]", 1)
     if exam.model and first in (exam.model.setting("label2id") or ()):
-        return Fix(setup="numbers = model.config.label2id", row=row)
+        numbers = "{name: int(number) for name, number in model.config.label2id.items()}"
+        return Fix(setup=f"numbers = {numbers}", row=row)
     if exam.split:
         trained = exam.pipeline.trainer.train_dataset
         if names := getattr(getattr(trained, "features", {}).get(name), "names", None):
@@ -110,7 +109,7 @@ def holds_labels(exam: Exam, failed: FailedRows, name: str) -> bool:
     if not failed.named:
         return name != "[0]"
     unlabelled = failed.labels is None and exam.model_task in (CLASSIFY, TAG)
-    return name == failed.labels or (unlabelled and sounds_like_labels(name))
+    return name == failed.labels or (unlabelled and name == likely_labels(exam, failed.sample))
 
 
 @CAUSE.rule(Stage.REPAIRS)

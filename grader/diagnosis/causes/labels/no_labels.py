@@ -10,6 +10,7 @@ from typing import Any
 from grader.diagnosis.batch import Batch
 from grader.diagnosis.cause import Cause, Example, Finding, Findings, Severity, Stage
 from grader.diagnosis.causes._fixes import masking_collator
+from grader.diagnosis.causes.corpus._rows import likely_labels
 from grader.diagnosis.cells import TARGET_NAMES, Cells, sounds_like_labels
 from grader.diagnosis.exam import Exam
 from grader.diagnosis.fix import Fix, rename_column
@@ -99,7 +100,7 @@ def _absent(exam: Exam, model: Model, batches: list[Batch]) -> Findings:
     if batch is None or batch.guessed or own_loop or wanted not in model.parameters:
         return
     names = [*batch.fields, *exam.example]
-    source = wanted if wanted in names else next(filter(sounds_like_labels, names), None)
+    source = wanted if wanted in names else likely_labels(exam, names)
     if task in (CAUSAL, MASKED) and not is_sequence(exam.example.get(source or "")):
         source = None
     if exam.split and source is None:

@@ -67,7 +67,7 @@ def _later_pieces(tokens: Tokens, line: Line) -> list[int]:
 
 
 def _names(exam: Exam) -> dict[int, str]:
-    return dict(exam.model.setting("id2label") or {}) if exam.model else {}
+    return exam.model.class_names if exam.model else {}
 
 
 def _tagged(exam: Exam, tokens: Tokens) -> list[Line]:

@@ -2,7 +2,6 @@
 has another, the same number means two classes, and right answers are scored as wrong.
 """
 
-import math
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
@@ -12,7 +11,6 @@ from torch.utils.data import ConcatDataset
 
 from grader.diagnosis.cause import Cause, Example, Finding, Findings, Stage
 from grader.diagnosis.causes.corpus import _rows
-from grader.diagnosis.causes.splits import _guessing
 from grader.diagnosis.causes.splits._evals import split_code, split_words
 from grader.diagnosis.cells import fields
 from grader.diagnosis.exam import Exam
@@ -46,14 +44,7 @@ CAUSE = Cause(
     ),
 )
 
-# Where no names are stored, the rows' words are the evidence. A class counts as recognised, and as
-# taken for another, from this share of its rows on.
-MIN_SHARE = 0.5
-# Eval rows are allowed to be harder than training rows: no class is expected to beat this recall.
-MAX_RECALL = 0.8
-# How unlikely so few right guesses must be, were the numbering the same.
-MAX_CHANCE = 1e-4
-_MAX_NAMED_ROWS = _MAX_AT_EACH_END = 300
+_MAX_NAMED_ROWS = 300
 _ONE_LIST = Fix(
     upstream="# Where the labels are made, use one list of names for all the data:\n"
     "label2id = {name: number for number, name in enumerate(sorted(set(train_names)))}"
@@ -67,16 +58,8 @@ def _between_splits(exam: Exam) -> Findings:
     for name, split in exam.evals.items():
         if not (_rows.has_rows(exam) and _rows.has_rows(split)):
             continue
-        named = list(_names_in_both(exam, split))
-        if named:
-            yield from _by_names(exam, name, split, *named[0])
-        if not named or _only_declared_and_equal(named[0]):
-            yield from _by_words(exam, name, split)
-
-
-def _only_declared_and_equal(named: tuple[str, Names, Names]) -> bool:
-    """Equal `ClassLabel` names prove nothing: a cast changes them, and leaves the numbers."""
-    return named[0] == "features" and named[1] == named[2]
+        if named := next(_names_in_both(exam, split), None):
+            yield from _by_names(exam, name, split, *named)
 
 
 def _names_in_both(exam: Exam, split: Exam) -> Iterator[tuple[str, Names, Names]]:
@@ -162,57 +145,6 @@ def _renumber(held: str, split: Exam, moves: dict[int, int], names: Names) -> Fi
     return Fix(setup=f"moves = {moves!r}\n{held} = {made}", rebinds=held)
 
 
-def _by_words(exam: Exam, name: str, split: Exam) -> Iterator[Finding]:
-    ours, theirs = _rows.classes(exam), _rows.classes(split)
-    if not ours or not theirs:
-        return
-    guesses = _guessing.guess(_guessing.sample(exam, ours), _guessing.sample(split, theirs))
-    if guesses is None or not (moves := likely_moves(guesses)):
-        return
-    rows = {label: guesses.taken_for[label].total() for label in moves}
-    old = max(moves, key=rows.__getitem__)
-    yield CAUSE.finding(
-        f"The rows labelled {old} in {split_words(exam, name)} read like the training rows "
-        f"labelled {moves[old]}: {guesses.taken_for[old][moves[old]]} of {rows[old]}, by the "
-        f"tokens that they hold. {len(moves)} labels are out of place like that, so each split "
-        "has probably numbered its classes for itself.",
-        _ONE_LIST,
-        "warning",
-        column=_rows.label_column(split),
-    )
-
-
-def likely_moves(guesses: _guessing.Guesses) -> dict[int, int]:
-    """Eval labels whose rows mostly read like another class, which no other label reads like."""
-    best = {label: taken.most_common(1)[0] for label, taken in guesses.taken_for.items()}
-    claimed = [new for new, _ in best.values()]
-    moves = {
-        old: new
-        for old, (new, votes) in best.items()
-        if new != old
-        and claimed.count(new) == 1
-        and votes >= MIN_SHARE * guesses.taken_for[old].total()
-        and min(guesses.recall[new], guesses.recall.get(old, 0)) >= MIN_SHARE
-    }
-    # One class taken for another is a hard class. A numbering moves at least two.
-    if len(moves) < 2:
-        return {}
-    rows = {label: guesses.taken_for[label].total() for label in moves}
-    right = sum(guesses.taken_for[label][label] for label in moves)
-    expected = sum(min(guesses.recall[new], MAX_RECALL) * rows[old] for old, new in moves.items())
-    total = sum(rows.values())
-    return moves if _chance_of_at_most(right, total, expected / total) < MAX_CHANCE else {}
-
-
-def _chance_of_at_most(right: int, rows: int, recall: float) -> float:
-    """An upper bound on the binomial tail (Chernoff's)."""
-    share = right / rows
-    if share >= recall:
-        return 1.0
-    surprise = (1 - share) * math.log((1 - share) / (1 - recall))
-    return math.exp(-rows * (surprise + (share and share * math.log(share / recall))))
-
-
 @CAUSE.rule(Stage.LAST)
 def _between_sources(exam: Exam) -> Findings:
     """Files that were numbered apart, and then joined end to end."""
@@ -225,30 +157,13 @@ def _between_sources(exam: Exam) -> Findings:
             seen = f"The class `{theirs[old]}` is {new} in one of the joined datasets, and {old} "
             yield CAUSE.finding(f"{seen}in the next.", _ONE_LIST, column=column)
             return
-    if not (labels := _rows.classes(exam)):
-        return
-    size = min(len(labels.rows) // 3, _MAX_AT_EACH_END)
-    first, last = (
-        _guessing.sample(exam, _rows.Numbered(labels.rows[end], labels.values[end]))
-        for end in (slice(size), slice(len(labels.rows) - size, None))
-    )
-    if (guesses := _guessing.guess(first, last)) and (moves := likely_moves(guesses)):
-        old, new = next(iter(moves.items()))
-        yield CAUSE.finding(
-            f"Among the last {size:,} rows, those labelled {old} read like those labelled {new} "
-            f"among the first {size:,}, by the tokens that they hold. {len(moves)} labels are out "
-            "of place like that, so sources with their own numberings have probably been joined.",
-            _ONE_LIST,
-            "warning",
-            column=column,
-        )
 
 
 @CAUSE.rule(Stage.LAST)
 def _against_the_model(exam: Exam) -> Findings:
     if exam.split or not exam.model or not _rows.has_rows(exam):
         return
-    its: Names = exam.model.setting("id2label") or {}
+    its = exam.model.class_names
     known = {name.casefold() for name in its.values()}
     columns = _name_columns(exam) if its and "label_0" not in known else {}
     for names in [*columns.values(), _declared(exam)]:

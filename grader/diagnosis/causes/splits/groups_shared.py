@@ -6,12 +6,15 @@ import re
 from collections import Counter
 from typing import Any
 
-from grader.diagnosis.cause import Cause, Example, Findings, Stage
+import numpy as np
+
+from grader.diagnosis.cause import Cause, Example, Findings, Severity, Stage
 from grader.diagnosis.causes.corpus import _rows
 from grader.diagnosis.causes.splits._evals import split_words
-from grader.diagnosis.cells import fields
+from grader.diagnosis.cells import TARGET_NAMES, is_name
 from grader.diagnosis.exam import Exam
 from grader.diagnosis.fix import Fix
+from grader.diagnosis.wording import brief
 from grader.display.columns import plain
 
 CAUSE = Cause(
@@ -43,63 +46,134 @@ CAUSE = Cause(
     ),
 )
 
-_GROUP = re.compile(
+# The share of eval rows from a known source.
+MIN_SHARE = 0.5
+# Fewer values than this are a category, and so are values of which one has this share of the rows.
+FEWEST_GROUPS, MAX_LARGEST = 10, 0.2
+# A value decides the label if it puts right this share of the rows that one fixed answer misses.
+MIN_PUT_RIGHT = 0.9
+_MOST_ROWS = 50_000
+# Six speakers look just like six languages. Only there does the column's name count.
+_NAMES_A_SOURCE = re.compile(
     r"(patient|speaker|participant)(_?id)?"
     r"|(subject|client|group|video|recording|doc|document|session|conversation)_?id",
     re.IGNORECASE,
 )
-# The share of eval rows from a known source. A handful of values is a category, not a source.
-MIN_SHARE, FEWEST_GROUPS = 0.5, 5
-_MOST_ROWS = 200_000
+_FEWEST_NAMED_GROUPS = 5
+_DATE = re.compile(r"\d+[-/.]\d+[-/.]\d+\b.*")
+_YEARS = range(1800, 2100)
 
 
 @CAUSE.rule(Stage.LAST)
 def _on_both_sides(exam: Exam) -> Findings:
-    for column, ours in _groups(exam).items() if exam.evals else ():
-        known = Counter(ours)
-        if not FEWEST_GROUPS <= len(known) < len(ours) or _names_the_class(exam, ours):
+    for column in _candidates(exam) if exam.evals else ():
+        ours = _rows.first_values(exam, column, _MOST_ROWS)
+        known = set(ours)
+        if len(known) == len(ours) or _names_the_class(exam, known):
             continue
         for name, split in exam.evals.items():
-            theirs = _groups(split).get(column, [])
+            theirs = _rows.first_values(split, column, _MOST_ROWS)
             rows = [row for row, group in enumerate(theirs) if group in known]
-            if len(rows) > MIN_SHARE * len(theirs):
+            if len(rows) <= MIN_SHARE * len(theirs):
+                continue
+            if verdict := _why_a_source(exam, split, column, ours, theirs):
+                why, severity = verdict
                 yield CAUSE.finding(
                     f"{len(rows):,} of {len(theirs):,} rows in {split_words(exam, name)} have a "
-                    f"`{column}` that training rows have too. Unless the model will only ever "
-                    "meet those, the score is higher than it will be in use.",
-                    Fix(
-                        upstream="# Split the whole table by group:\n"
-                        f"groups = sorted(set(dataset[{column!r}]))\n"
-                        "held = set(random.Random(0).sample(groups, len(groups) // 5))\n"
-                        f"eval_dataset = dataset.filter(lambda row: row[{column!r}] in held)\n"
-                        f"train_dataset = dataset.filter(lambda row: row[{column!r}] not in held)"
-                    ),
-                    "warning",
+                    f"`{column}` that training rows have too. That it stands for a source, such as "
+                    f"a person or a document, is a guess: {why}. If so, and the model is to meet "
+                    "new ones, the score is higher than it will be in use.",
+                    _split_by(column),
+                    severity,
                     column=column,
                     rows=rows,
                 )
 
 
-def _groups(exam: Exam) -> dict[str, list[Any]]:
-    """The columns whose names say that they hold a row's source, with their first values."""
-    if not _rows.has_rows(exam):
-        return {}
-    (table, order), data = _rows.stored_table(exam), exam.source.data
-    if table is not None:
-        places = range(min(len(table.data), _MOST_ROWS)) if order is None else order[:_MOST_ROWS]
-        names = [name for name in table.column_names if _GROUP.fullmatch(name)]
-        found = {name: table.data.column(name).take(list(places)).to_pylist() for name in names}
-    else:
-        rows = data[:_MOST_ROWS] if isinstance(data, list) else []
-        names = [name for name in exam.example if _GROUP.fullmatch(str(name))]
-        found = {name: [plain(fields(row).get(name)) for row in rows] for name in names}
-    return {k: v for k, v in found.items() if all(isinstance(each, str | int) for each in v)}
+def _candidates(exam: Exam) -> list[str]:
+    """The columns that hold a whole number or a short name, and that aren't the target."""
+    targets = (*TARGET_NAMES, _rows.label_column(exam))
+    return [
+        name
+        for name, value in _rows.first_row(exam).items()
+        if name not in targets and (type(plain(value)) is int or is_name(value))
+    ]
 
 
-def _names_the_class(exam: Exam, groups: list[Any]) -> bool:
-    """Whether telling the sources apart is the task."""
+def _names_the_class(exam: Exam, groups: set[Any]) -> bool:
+    """Whether telling the sources apart may be the task."""
     labels = _rows.classes(exam)
-    if labels is None:
+    return labels is not None and np.count_nonzero(np.bincount(labels.values)) >= len(groups)
+
+
+def _why_a_source(
+    exam: Exam, split: Exam, column: str, ours: list[Any], theirs: list[Any]
+) -> tuple[str, Severity] | None:
+    """What speaks for it, and how strongly. None for a category or a measure."""
+    sizes = Counter(ours + theirs)
+    if _NAMES_A_SOURCE.fullmatch(str(column)) and len(sizes) >= _FEWEST_NAMED_GROUPS:
+        return "its name says so", "warning"
+    sizes.pop(None, None)
+    if not _many_small_groups(sizes) or _follows_a_length(exam, column):
+        return None
+    spread = f"it has {len(sizes):,} values, such as {brief(next(iter(sizes)))}, with few rows each"
+    if _look_like_ids([str(group) for group in sizes]):
+        return f"{spread}, and they look like ids", "warning"
+    if _decides_the_label(_labelled(exam, ours), _labelled(split, theirs)):
+        return f"{spread}, and they give the label away", "warning"
+    are_words = not any(character.isdigit() for group in sizes for character in str(group))
+    return (spread, "advice") if are_words else None
+
+
+def _many_small_groups(sizes: Counter[Any]) -> bool:
+    """More data brings more sources, but the same categories: so sources outnumber their rows."""
+    if len(sizes) < FEWEST_GROUPS or max(sizes.values()) > MAX_LARGEST * sizes.total():
         return False
-    classes = set(labels.values.tolist())
-    return len(classes) >= len(set(groups))
+    return len(sizes) >= sizes.total() / len(sizes)
+
+
+def _follows_a_length(exam: Exam, column: str) -> bool:
+    """Whether it counts the tokens, words or characters of another column."""
+    if column not in exam.columns:
+        return False
+    values = exam.columns[column].low[:_MOST_ROWS]
+    lengths = (each.length[:_MOST_ROWS] for each in exam.columns.values())
+    return any(np.ptp(each) and np.corrcoef(values, each)[0, 1] > 0.8 for each in lengths)
+
+
+def _look_like_ids(values: list[str]) -> bool:
+    """Codes such as P017, numbers that count off from 0 or 1, or long ones that aren't years."""
+    if not all(value.isdecimal() for value in values):
+        with_digits = [value for value in values if any(map(str.isdigit, value))]
+        return len(with_digits) == len(values) and not any(map(_DATE.fullmatch, values))
+    numbers = sorted(map(int, values))
+    counted_off = numbers[0] <= 1 and numbers[-1] < 2 * len(numbers)
+    return counted_off or (numbers[0] >= 100 and not all(each in _YEARS for each in numbers))
+
+
+def _labelled(exam: Exam, groups: list[Any]) -> list[tuple[Any, int]]:
+    """The group and the class of each row, where there are classes."""
+    if (labels := _rows.classes(exam)) is None:
+        return []
+    read = labels.rows < len(groups)
+    pairs = zip(labels.rows[read].tolist(), labels.values[read].tolist(), strict=True)
+    return [(groups[row], label) for row, label in pairs]
+
+
+def _decides_the_label(trained: list[tuple[Any, int]], scored: list[tuple[Any, int]]) -> bool:
+    """Whether looking an eval row's group up gets its label, where naming one class wouldn't."""
+    remembered = dict(trained)
+    shared = [(group, label) for group, label in scored if group in remembered]
+    right = sum(remembered[group] == label for group, label in shared)
+    commonest = max(Counter(label for _, label in shared).values(), default=0)
+    return right - commonest > MIN_PUT_RIGHT * (len(shared) - commonest) > 0
+
+
+def _split_by(column: str) -> Fix:
+    return Fix(
+        upstream="# Split the whole table by group:\n"
+        f"groups = sorted(set(dataset[{column!r}]))\n"
+        "held = set(random.Random(0).sample(groups, len(groups) // 5))\n"
+        f"eval_dataset = dataset.filter(lambda row: row[{column!r}] in held)\n"
+        f"train_dataset = dataset.filter(lambda row: row[{column!r}] not in held)"
+    )
