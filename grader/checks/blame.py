@@ -1,8 +1,10 @@
 """Whose fault an exception is: the learner's, or the check's own."""
 
-import dis
+import ast
 import inspect
+import linecache
 import re
+import traceback
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from types import FrameType, ModuleType, TracebackType
@@ -87,17 +89,15 @@ def _parts(value: Any, depth: int) -> Iterator[Any]:
 
 def _names_in_failed_expression(step: TracebackType) -> list[str]:
     """Or in its whole line if it reads none, as when unpacking fails."""
-    code = step.tb_frame.f_code
-    first, last, start, end = list(code.co_positions())[step.tb_lasti // 2]
-    inside: list[str] = []
-    on_line: list[str] = []
-    for load in dis.get_instructions(code):
-        if "LOAD" in load.opname and load.opname != "LOAD_CONST" and load.positions:
-            # Newer Pythons load two variables in one instruction.
-            names = load.argval if isinstance(load.argval, tuple) else (load.argval,)
-            place = (load.positions.lineno or 0, load.positions.col_offset or 0)
-            if (first or 0, start or 0) <= place <= (last or 0, end or 0):
-                inside += names
-            if place[0] == step.tb_lineno:
-                on_line += names
+    failed = traceback.extract_tb(step, limit=1)[0]
+    start = failed.lineno or 0, failed.colno or 0
+    end = failed.end_lineno or 0, failed.end_colno or 0
+    inside, on_line = [], []
+    for node in ast.walk(ast.parse("".join(linecache.getlines(failed.filename)))):
+        if isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Load):
+            name = node.id if isinstance(node, ast.Name) else node.attr
+            if start <= (node.lineno, node.col_offset) <= end:
+                inside.append(name)
+            if node.lineno == failed.lineno:
+                on_line.append(name)
     return inside or on_line

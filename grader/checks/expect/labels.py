@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
 import torch
 
 from grader.checks.expect.kinds import tensors
-from grader.checks.expect.rows import Rows, same_rows
+from grader.checks.expect.rows import Rows, same_items
 from grader.checks.expect.special_tokens import endings
 from grader.checks.mistake import Cause, Mistake
 from grader.display.batch import draw
@@ -157,28 +158,58 @@ def target_labels(batch: Mapping[str, Any], wanted: Rows, tokenizer: Any) -> Non
     """`labels` holds the target texts `wanted`, filled up with -100 to the longest of them."""
     tensors(batch, ["labels"])
     labels = batch["labels"]
-    if labels.ndim != 2 or labels.dtype != torch.int64:
-        raise Mistake(
-            "labels-wrong-shape", seen=describe(labels), expected="int64, in two dimensions"
-        )
-    _not_graded(labels == tokenizer.pad_token_id, batch, tokenizer)
+    if labels.ndim != 2 or labels.dtype != torch.int64 or len(labels) != len(wanted):
+        expected = f"int64, in two dimensions, with {len(wanted)} rows"
+        raise Mistake("labels-wrong-shape", seen=describe(labels), expected=expected)
+    # The pad id may be the end token too, and then each target has one by right.
+    pad, end = tokenizer.pad_token_id, tokenizer.eos_token_id
+    pads = labels.cpu() == pad
+    by_right = torch.tensor([[list(ids).count(pad)] for ids in wanted])
+    _not_graded(pads & (pads.cumsum(1) > by_right), batch, tokenizer)
     targets = [[label for label in row if label != IGNORED] for row in plain(labels)]
+    for row, (target, ids) in enumerate(zip(targets, wanted, strict=True)):
+        if pad == end and [*target, end] == list(ids):
+            raise Mistake(
+                "eos-masked",
+                "The end of the text is no longer a target.",
+                seen=f"row {row}, position {len(target)}",
+                picture=draw(batch, tokenizer, mark=[(row, len(target))]),
+            )
     try:
-        endings(targets, tokenizer)
-        same_rows(targets, wanted, tokenizer)
+        if all(end in ids[-1:] for ids in wanted):  # CTC's targets have no end token
+            endings(targets, tokenizer)
+        same_items(targets, plain(list(wanted)), changed=partial(_other_target, tokenizer))
     except Mistake as mistake:
         mistake.headline = f"In `labels`: {mistake.headline}"
         mistake.picture = draw(batch, tokenizer)
         raise
     width = max(map(len, wanted))
     if plain(labels) != [[*row] + [IGNORED] * (width - len(row)) for row in wanted]:
+        gaps = any(
+            IGNORED in row[: len(ids)] for row, ids in zip(plain(labels), wanted, strict=True)
+        )
         raise Mistake(
-            "padded-too-wide" if labels.shape[1] > width else "labels-misaligned",
+            "labels-misaligned" if gaps else "padded-too-wide",
             "The targets aren't padded on the right, to the batch's longest target.",
             seen=describe(labels),
             expected=f"{width} positions, with each target starting at the first",
             picture=draw(batch, tokenizer),
         )
+
+
+def _other_target(tokenizer: Any, target: list[int], wanted: list[int]) -> Mistake:
+    return Mistake(
+        "labels-changed",
+        "A row doesn't spell what it should.",
+        seen=_as_text(target, tokenizer),
+        expected=_as_text(wanted, tokenizer),
+    )
+
+
+def _as_text(ids: list[int], tokenizer: Any) -> str:
+    known = range(len(tokenizer))
+    pieces = [tokenizer.convert_ids_to_tokens(id) if id in known else f"({id})" for id in ids]
+    return f"`{''.join(pieces).replace('Ġ', ' ').replace('▁', ' ')}`"
 
 
 def class_labels(got: Any, wanted: Sequence[int], *, names: Sequence[str] | None = None) -> None:

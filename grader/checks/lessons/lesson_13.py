@@ -3,12 +3,11 @@
 import copy
 import io
 import pickle
-import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import combinations, groupby, islice, pairwise
 from operator import length_hint
-from types import FunctionType, SimpleNamespace
+from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
@@ -20,6 +19,7 @@ from transformers import DataCollatorForSeq2Seq
 from grader import kit
 from grader.checks import Mistake, Trial, exercise, expect
 from grader.checks.new_python import in_a_new_python
+from grader.diagnosis.probes.spawning import NotImportable, SpawnPickler
 from grader.display.columns import describe, plain
 from grader.display.tallies import ledger_picture, table
 
@@ -133,10 +133,8 @@ def _a_collator_that_travels(trial: Trial) -> None:
             if (now := getattr(lent, name)) != getattr(tokenizer, name):
                 headline = "The tokenizer was changed, for all else that uses it too."
                 raise Mistake("input-changed", headline, seen=f"`{name}` is now `{now!r}`")
-        sent = io.BytesIO()
         with trial.attempt("Sending your collator to a worker"):
-            _ToSpawnedWorker(sent).dump(collator)
-            received = pickle.loads(sent.getvalue())
+            received = _as_a_worker_gets_it(collator)
         long = " ".join(kit.texts(2, trial.seed()))
         for texts in (["Thanks!", long, "Please help."], ["a"], [long * 12, "Thanks!"]):
             with trial.attempt("Calling your collator on a list of strings"):
@@ -153,26 +151,19 @@ def _a_collator_that_travels(trial: Trial) -> None:
                 )
 
 
-class _ToSpawnedWorker(pickle.Pickler):
-    """Refuses the functions and classes that a new Python couldn't find by name."""
-
-    def reducer_override(self, sent: Any) -> Any:
-        if isinstance(sent, FunctionType | type):
-            expected = "only functions and classes that a new Python can import"
-            if "<" in sent.__qualname__:
-                raise Mistake("not-picklable", seen=f"`{sent.__qualname__}`", expected=expected)
-            if not _importable(sent):
-                seen = f"`{sent.__module__}.{sent.__qualname__}`"
-                raise Mistake("defined-in-notebook", seen=seen, expected=expected)
-        return NotImplemented
-
-
-def _importable(sent: Any) -> bool:
-    """Whatever `__module__` says, a function's globals tell where it was written."""
-    members = vars(sent).values() if isinstance(sent, type) else [sent]
-    homes = [f.__globals__.get("__name__") for f in members if isinstance(f, FunctionType)]
-    has_file = getattr(sys.modules.get(sent.__module__), "__spec__", None) is not None
-    return has_file and "__main__" not in (sent.__module__, *homes)
+def _as_a_worker_gets_it(collator: Any) -> Any:
+    pickled = io.BytesIO()
+    try:
+        SpawnPickler(pickled, in_notebook=True).dump(collator)
+    except NotImportable as error:
+        sent, expected = error.sent, "only functions and classes that a new Python can import"
+        if error.is_nested:
+            raise Mistake(
+                "not-picklable", seen=f"`{sent.__qualname__}`", expected=expected
+            ) from None
+        seen = f"`{sent.__module__}.{sent.__qualname__}`"
+        raise Mistake("defined-in-notebook", seen=seen, expected=expected) from None
+    return pickle.loads(pickled.getvalue())
 
 
 @exercise(

@@ -179,55 +179,8 @@ def _collates(trial: Trial, features: np.ndarray, wanted: list[list[int]], proce
             seen=describe(batch["input_features"]),
             expected=describe(torch.tensor(features)),
         )
-    _padded_labels(batch["labels"], wanted, processor.tokenizer)
+    expect.target_labels({"labels": batch["labels"]}, wanted, processor.tokenizer)
     return batch
-
-
-def _padded_labels(labels: torch.Tensor, wanted: list[list[int]], tokenizer: Any) -> None:
-    """`labels` holds `wanted`, filled up with -100. The pad id may be a label of its own."""
-    width = max(map(len, wanted))
-    if labels.ndim != 2 or labels.dtype != torch.int64 or len(labels) != len(wanted):
-        expected = f"int64 tensor [{len(wanted)}, {width}]"
-        headline = "`labels` is not what the loss takes: a row of `int64` for each recording."
-        raise Mistake("labels-wrong-shape", headline, seen=describe(labels), expected=expected)
-    rows = plain(labels)
-    for number, (row, ids) in enumerate(zip(rows, wanted, strict=True)):
-        targets = [label for label in row if label != expect.IGNORED]
-        if targets[: len(ids)] == ids and set(targets[len(ids) :]) == {tokenizer.pad_token_id}:
-            slug, why = "pad-in-labels", "The model would be graded on the padding."
-            at = [at for at, label in enumerate(row) if label != expect.IGNORED][len(ids)]
-        elif targets == ids[:-1] and ids[-1] == tokenizer.eos_token_id:
-            slug, why, at = "eos-masked", "The end of the text is no longer a target.", len(targets)
-        else:
-            continue
-        picture = draw({"labels": labels}, tokenizer, mark=[(number, at)])
-        raise Mistake(slug, why, seen=f"row {number}, position {at}", picture=picture)
-    for number, (row, ids) in enumerate(zip(rows, wanted, strict=True)):
-        if (targets := [label for label in row if label != expect.IGNORED]) != ids:
-            raise Mistake(
-                "labels-changed",
-                f"The labels of row {number} don't spell what they should.",
-                seen=_spelt(targets, tokenizer),
-                expected=_spelt(ids, tokenizer),
-            )
-    for number, (row, ids) in enumerate(zip(rows, wanted, strict=True)):
-        if expect.IGNORED in row[: len(ids)]:
-            at = row.index(expect.IGNORED)
-            raise Mistake(
-                "labels-misaligned",
-                "-100 stands before the end of a row's labels.",
-                seen=f"row {number}, position {at}",
-                expected="-100 only as padding, on the right",
-                picture=draw({"labels": labels}, tokenizer, mark=[(number, at)]),
-            )
-    if labels.shape[1] > width:
-        raise Mistake("padded-too-wide", seen=f"{labels.shape[1]} labels", expected=f"{width}")
-
-
-def _spelt(ids: list[int], tokenizer: Any) -> str:
-    known = range(len(tokenizer))
-    pieces = [tokenizer.convert_ids_to_tokens(id) if id in known else f"({id})" for id in ids]
-    return f"`{''.join(pieces).replace('Ġ', ' ')}`"
 
 
 @exercise(
@@ -409,7 +362,7 @@ def _spelt_labels(trial: Trial) -> None:
     written = [row[row != expect.IGNORED].tolist() for row in labels] if labels.ndim == 2 else []
     unpadded = [[id for id in row if id != tokenizer.pad_token_id] for row in written]
     wanted = [next((ids for ids in ways if ids in unpadded), ways[0]) for ways in spellings]
-    _padded_labels(labels, wanted, tokenizer)
+    expect.target_labels({"labels": labels}, wanted, tokenizer)
     trial.picture = draw(batch, processor, title="Your batch")
 
 

@@ -4,9 +4,7 @@ notebook's can't go.
 """
 
 import io
-import pickle
 import sys
-from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -17,6 +15,7 @@ from grader.diagnosis.cause import Cause, Example, Findings, Stage
 from grader.diagnosis.causes.processes._loaders import no_workers, start_method, workers
 from grader.diagnosis.exam import Exam
 from grader.diagnosis.probes.reachable import is_tokenizer
+from grader.diagnosis.probes.spawning import SpawnPickler
 from grader.diagnosis.wording import quote
 
 CAUSE = Cause(
@@ -48,7 +47,7 @@ CAUSE = Cause(
 _MAX_ITEMS = 100
 
 
-class _Rehearsal(pickle.Pickler):
+class _Rehearsal(SpawnPickler):
     """Pickles an object's code and structure as for a new process, and leaves its data out."""
 
     def persistent_id(self, value: Any) -> int | None:
@@ -57,15 +56,6 @@ class _Rehearsal(pickle.Pickler):
         # These refuse to be pickled, except while a process really is being started.
         shared = type(value).__module__.startswith("multiprocessing.")
         return 0 if bulky or long or shared else None
-
-    def reducer_override(self, value: Any) -> Any:
-        named = isinstance(value, FunctionType | type) and "<" not in value.__qualname__
-        main = sys.modules["__main__"]
-        if named and value.__module__ == "__main__" and not hasattr(main, "__file__"):
-            raise pickle.PicklingError(
-                f"`{value.__qualname__}` is defined in a notebook, which a worker can't import"
-            )
-        return NotImplemented
 
 
 @CAUSE.rule(Stage.LAST)
@@ -82,9 +72,10 @@ def _rehearse(exam: Exam) -> Findings:
     when = f"Workers start by {method} here, so the first batch fails."
     if method == "fork":
         when = "Workers are forked here, which works. On macOS, Windows or Python 3.14 it won't."
+    in_notebook = not hasattr(sys.modules["__main__"], "__file__")
     for name, part in parts.items():
         try:
-            _Rehearsal(io.BytesIO()).dump(part)
+            _Rehearsal(io.BytesIO(), in_notebook=in_notebook).dump(part)
         except Exception as error:
             yield CAUSE.finding(
                 f"The {name} can't be sent to a worker that starts as a new Python. {when} A "
