@@ -16,8 +16,8 @@ CHOICES = 5
 SHARE_MISSED, SHARE_NAMED_LESSONS = 0.4, 0.7
 # Told apart by `diagnose`, but in the words of their titles either could describe one patient.
 _LOOKALIKES = (
-    {"string-column", "ragged-extra-column", "not-tokenized"},
-    {"string-labels", "string-column", "ragged-extra-column", "label-dtype"},
+    {"extra-column", "not-tokenized"},
+    {"string-labels", "extra-column", "label-dtype"},
     {"no-labels", "trainer-dropped-column"},
     {"marker-split", "eos-missing", "formatting-slip", "special-tokens-missing"},
     {"labels-misaligned", "piece-tags", "decoder-start", "double-shift"},
@@ -26,7 +26,7 @@ _LOOKALIKES = (
     {"wasteful-padding", "pad-in-labels", "attention-mask-missing", "labels-overwritten"},
     {"rescaled-twice", "never-rescaled", "not-normalized", "input-dtype"},
     {"image-channels", "channels-last", "image-sizes"},
-    {"detection-labels", "ragged-labels", "ragged-extra-column", "box-format"},
+    {"detection-labels", "ragged-labels", "extra-column", "box-format"},
     {"no-contrastive-loss", "no-labels", "no-gradient"},
     {"audio-too-short", "too-few-frames", "audio-cut", "transcript-too-long"},
     {"ragged-audio", "no-padding", "feature-shape"},

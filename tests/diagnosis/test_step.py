@@ -146,7 +146,7 @@ def test_running_out_of_memory_is_admitted_and_the_rest_goes_on():
         raise torch.OutOfMemoryError("CUDA out of memory")
 
     report = diagnose(classified(text=TEXTS), padding(), Own(exhaust))
-    assert causes(report) == ["string-column"]
+    assert causes(report) == ["extra-column"]
     assert "Not examined: a training step" in headline(report)
     assert "ran out of memory" in " ".join(report.notes)
 

@@ -168,6 +168,13 @@ def test_labels_under_any_name_are_known_by_their_values_unless_two_columns_fit(
     assert (finding.cause, finding.column) == ("no-labels", column)
 
 
+@pytest.mark.parametrize(("count", "expected"), [(16, True), (15, False)])
+def test_training_rows_of_one_class(count, expected):
+    report = diagnose(trainer([{**row, "label": 0} for row in rows(count)]))
+    assert found(report) == [("split-lacks-classes", "warning")] * expected
+    assert ("rows have the label 0" in report.to_text()) == expected
+
+
 def test_an_eval_split_of_one_class():
     in_order = sorted(rows(80), key=lambda row: row["label"])
     report = diagnose(trainer(in_order[:-10], in_order[-10:]))

@@ -61,7 +61,7 @@ def test_a_ragged_column_that_the_collator_needs_is_not_removed():
 
     dataset = classified(spans=[[0] * len(text.split()) for text in TEXTS])
     (finding,) = diagnose(dataset, collate).problems
-    assert (finding.cause, finding.column) == ("ragged-extra-column", "spans")
+    assert (finding.cause, finding.column) == ("extra-column", "spans")
     assert "remove_columns" not in finding.fix
 
 

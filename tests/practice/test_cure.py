@@ -55,16 +55,16 @@ NO_CURES = [
     ("label-out-of-range", "dataset = dataset.map(lambda row: {'label': min(row['label'], 3)})"),
     ("all-labels-masked", "dataset = [r for r in dataset if r['labels'][-1] == 50256]"),
     ("double-shift", "dataset = dataset.remove_columns('labels')"),
-    ("string-column", f"dataset = dataset.remove_columns('text')\n{FIRST_ROWS}"),
-    ("string-column", "dataset = dataset.remove_columns('text').select([0] * 24)"),
-    ("string-column", "dataset = dataset.remove_columns(['text', 'label'])"),
+    ("extra-column", f"dataset = dataset.remove_columns('text')\n{FIRST_ROWS}"),
+    ("extra-column", "dataset = dataset.remove_columns('text').select([0] * 24)"),
+    ("extra-column", "dataset = dataset.remove_columns(['text', 'label'])"),
     ("device-mismatch", "model = model.cpu()"),
     ("token-id-out-of-range", "model = None"),
 ]
 OTHER_CURES = [
     ("label-out-of-range", "model = kit.tiny_bert(num_labels=5)"),
     ("sequence-too-long", "model = kit.tiny_bert(num_labels=4)"),
-    ("string-column", "dataset = dataset.select_columns(['input_ids', 'label']).shuffle(seed=1)"),
+    ("extra-column", "dataset = dataset.select_columns(['input_ids', 'label']).shuffle(seed=1)"),
     (
         "eos-masked",
         "tokenizer.add_special_tokens({'pad_token': '<pad>'})\n"

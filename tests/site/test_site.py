@@ -148,7 +148,7 @@ def test_the_real_error_of_each_example_finds_its_cause(browser, address):
 
 @needs_chromium
 def test_an_error_can_be_pasted_by_keyboard_alone(browser, address):
-    cause = "string-column"
+    cause = "extra-column"
     error = error_of(cause)
     page = browser.new_page(viewport=LAPTOP)
     page.goto(address)

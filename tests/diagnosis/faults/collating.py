@@ -39,12 +39,12 @@ def _padded_in_map(size):
     )
 
 
-@form("string-column", fix_runs=True)
+@form("extra-column", fix_runs=True)
 def text_left_in(ok):
     return classifier(classified(sentence=None if ok else TEXTS))
 
 
-@form("string-column", fix_runs=True)
+@form("extra-column", fix_runs=True)
 def words_left_in_a_stream(ok):
     dataset = tagged() if ok else tagged().add_column("tokens", [t.split() for t in TEXTS])
     return Setup(dataset.to_iterable_dataset(), tagging(), bert("TokenClassification"))
@@ -88,12 +88,12 @@ def labels_made_for_the_masking_collator(ok):
     return Setup(dataset if ok else with_labels(dataset), collator, bert("MaskedLM"))
 
 
-@form("ragged-extra-column", fix_runs=True)
+@form("extra-column", fix_runs=True)
 def offsets(ok):
     return classifier(classified(options={"return_offsets_mapping": not ok}))
 
 
-@form("ragged-extra-column", fix_runs=True)
+@form("extra-column", fix_runs=True)
 def word_ids(ok):
     encoded = bert_tokenizer()(TEXTS)
     words = [encoded.word_ids(number) for number in range(len(TEXTS))]

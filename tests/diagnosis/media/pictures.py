@@ -160,7 +160,7 @@ def pixels_under_another_name(broken):
     )
 
 
-@fault("ragged-extra-column")
+@fault("extra-column")
 def transform_keeps_the_picture(broken):
     def prepare(some):
         values = {

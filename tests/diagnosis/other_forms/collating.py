@@ -67,7 +67,7 @@ BROKEN = [
         lambda: diagnose([(torch.tensor([101, 102]), name) for name in NAMES], None, Bag()),
     ),
     (
-        "string-column",
+        "extra-column",
         lambda: diagnose(
             translated().add_column("translation", [{"en": "a"}] * 24),
             keeping_labels(t5_tokenizer()),
@@ -81,16 +81,16 @@ BROKEN = [
             TEXTS, lambda texts: {"input_ids": torch.tensor(bert_tokenizer()(texts)["input_ids"])}
         ),
     ),
-    ("string-column", lambda: diagnose(classified(options=FIXED, url=TEXTS), two_steps, bert())),
+    ("extra-column", lambda: diagnose(classified(options=FIXED, url=TEXTS), two_steps, bert())),
     (
-        "string-column",
+        "extra-column",
         lambda: diagnose(
             trainer(
                 bert(), classified(text=TEXTS, id=NAMES), padding(), remove_unused_columns=False
             )
         ),
     ),
-    ("string-column", lambda: diagnose(classified(label_text=NAMES), padding(), bert())),
+    ("extra-column", lambda: diagnose(classified(label_text=NAMES), padding(), bert())),
     ("string-labels", lambda: diagnose(table({}, text=TEXTS, labels=NAMES), tokenizing, bert())),
     (
         "string-labels",
@@ -118,7 +118,7 @@ BROKEN = [
     ),
     ("ragged-labels", lambda: diagnose(tagged(aligned=False, **FIXED).with_format("torch"))),
     (
-        "ragged-extra-column",
+        "extra-column",
         lambda: diagnose(
             answers().add_column("spans", [[1] * c for c in CLASSES]),
             padding(),
@@ -126,7 +126,7 @@ BROKEN = [
         ),
     ),
     (
-        "ragged-extra-column",
+        "extra-column",
         lambda: diagnose(
             classified(options=FIXED, links=[[1] * (c + 1) for c in CLASSES]).with_format("torch"),
             None,

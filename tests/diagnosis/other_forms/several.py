@@ -33,11 +33,11 @@ BROKEN = [
         lambda: diagnose([dict(bert_tokenizer()(t, return_tensors="pt")) for t in TEXTS]),
     ),
     (
-        "string-column label-out-of-range",
+        "extra-column label-out-of-range",
         lambda: diagnose(classified(text=TEXTS, labels=changed(CLASSES, 22, 5)), padding(), bert()),
     ),
     (
-        "missing-values string-column sequence-too-long",
+        "missing-values extra-column sequence-too-long",
         lambda: diagnose(
             classified(LONG, changed(CLASSES, 3, None), text=TEXTS),
             padding(),
@@ -45,13 +45,13 @@ BROKEN = [
         ),
     ),
     (
-        "no-pad-token string-column eos-missing",
+        "no-pad-token extra-column eos-missing",
         lambda: diagnose(
             documents(end="").add_column("text", TEXTS), causal(gpt2_tokenizer(pad=None)), gpt2()
         ),
     ),
     (
-        "string-labels string-column ragged-extra-column",
+        "string-labels extra-column",
         lambda: diagnose(
             classified(labels=NAMES, text=TEXTS, options={"return_offsets_mapping": True}),
             padding(),

@@ -19,7 +19,7 @@ STARTERS = {
     "01.1": "wrong-separator",
     "01.2": "wrong-container",
     "01.3": "no-pad-token",
-    "01.4": "string-column",
+    "01.4": "extra-column",
     "01.5": "ragged-labels",
     "01.6": "no-padding",
 }
@@ -181,7 +181,7 @@ def _encoded(dataset, tokenizer, remove, **options):
     )
 
 
-@wrong("01.4", "string-column")
+@wrong("01.4", "extra-column")
 def advice_taken(dataset, tokenizer):
     return _encoded(dataset, tokenizer, ["sentence"], padding=True, truncation=True)
 

@@ -56,7 +56,7 @@ def only_the_switch(model, dataset, tokenizer, settings):
     return _trainer(model, lazy, tokenizer, settings, **KEEP)
 
 
-@wrong("07.1", "string-column")
+@wrong("07.1", "extra-column")
 def everything_passed_on(model, dataset, tokenizer, settings):
     lazy = dataset.with_transform(lambda rows: {**rows, **tokenizer(rows["text"])})
     return _trainer(model, lazy, tokenizer, settings, **KEEP)

@@ -67,7 +67,7 @@ def mistyped_topics_dropped(table, tokenizer, model):
     return list_of_rows(known, tokenizer, model)
 
 
-@wrong("09.1", "string-column")
+@wrong("09.1", "extra-column")
 def other_columns_kept(table, tokenizer, model):
     rows, collator = list_of_rows(table, tokenizer, model)
     return [{**row, "desk": "web"} for row in rows], collator

@@ -58,21 +58,17 @@ def _drawn_alike(exam: Exam) -> Findings:
     pipeline = exam.pipeline
     if exam.split or workers(pipeline) < 2 or not exam.batches or not _generators(pipeline.parts):
         return
-    first, second = (_states_after_two_batches(exam, number) for number in (0, 1))
-    for (kind, once, twice), other in zip(first, second, strict=False):
-        # One that is seeded anew for each row is in the same state after both.
-        if once != twice and other == (kind, once, twice):
-            yield CAUSE.finding(
-                f"The pipeline draws from a `{kind}` of its own, and each of the "
-                f"{workers(pipeline)} workers starts with a copy of it. They all draw the same "
-                "numbers, and unless the workers persist, the same again in every epoch.",
-                Fix(
-                    upstream="# Where you draw, use the global generator, which each worker seeds\n"
-                    "# anew: random.random(), np.random.random() or torch.rand()."
-                ),
-                "warning",
-            )
-            return
+    if alike := _draws(exam, 0, own=True) & _draws(exam, 1, own=True):
+        yield CAUSE.finding(
+            f"The pipeline draws from a `{min(alike)[0]}` of its own, and each of the "
+            f"{workers(pipeline)} workers starts with a copy of it. They all draw the same "
+            "numbers, and unless the workers persist, the same again in every epoch.",
+            Fix(
+                upstream="# Where you draw, use the global generator, which each worker seeds\n"
+                "# anew: random.random(), np.random.random() or torch.rand()."
+            ),
+            "warning",
+        )
 
 
 @CAUSE.rule(Stage.LAST)
@@ -83,10 +79,10 @@ def _seeded_alike(exam: Exam) -> Findings:
     if exam.source.streamed or not exam.batches:
         return
     severity: Severity
-    first = _drawn_from_globals(exam, 0, 0)
-    if loader.num_workers > 1 and first & _drawn_from_globals(exam, 1, 0):
+    first = _draws(exam, 0)
+    if loader.num_workers > 1 and first & _draws(exam, 1):
         seen, severity = "every worker the same seed, so they all draw the same numbers", "warning"
-    elif not loader.persistent_workers and first & _drawn_from_globals(exam, 0, 1):
+    elif not loader.persistent_workers and first & _draws(exam, 0, epoch=1):
         seen = "a worker the same seed in every epoch, so it draws the same numbers again"
         # Once shuffled, other rows get those numbers.
         severity = "warning" if isinstance(loader.sampler, SequentialSampler) else "advice"
@@ -99,36 +95,31 @@ def _seeded_alike(exam: Exam) -> Findings:
     )
 
 
-def _drawn_from_globals(exam: Exam, number: int, epoch: int) -> set[tuple[bytes, bytes]]:
-    """Each global generator that a worker's batches move: its state after one, and after two."""
-    batch, states = exam.batches[0], []
-    with as_worker(exam.pipeline, number, epoch) as data:
+def _draws(exam: Exam, worker: int, epoch: int = 0, own: bool = False) -> set[tuple[Any, ...]]:
+    """Each generator that a worker draws from: its kind, and its state after one batch and two.
+
+    Those are the pipeline's `own`, or else the global ones.
+    """
+    pipeline, batch, streamed = exam.pipeline, exam.batches[0], exam.source.streamed
+    # A library's collator makes its generator at its first call, which a worker does for itself.
+    held = [part for part in reachable(pipeline.collate) if any(part is p for p in pipeline.parts)]
+    with as_worker(pipeline, worker, epoch) as data:
+        # The workers of a stream may need one seed, to agree on an order.
+        generators = _generators(held if streamed else held + reachable(data)) if own else _GLOBALS
+        states = []
         for _ in range(2):
-            exam.source.attempt(batch.numbers, data)
-            exam.pipeline.attempt(batch.rows)
-            states.append([_state(generator) for generator in _GLOBALS])
-    return {(once, twice) for once, twice in zip(*states, strict=True) if once != twice}
+            if not streamed:
+                exam.source.attempt(batch.numbers, data)
+            pipeline.attempt(batch.rows)
+            states.append([_state(generator) for generator in generators])
+    kinds = [type(generator).__name__ for generator in generators]
+    # One that is seeded anew for each row is in the same state after both.
+    return {(kind, a, b) for kind, a, b in zip(kinds, *states, strict=True) if a != b}
 
 
 def _generators(parts: list[Any]) -> list[Any]:
     found = (part for part in parts if isinstance(part, _GENERATORS) or type(part) is random.Random)
     return [part for part in found if not any(part is each for each in _GLOBALS)]
-
-
-def _states_after_two_batches(exam: Exam, number: int) -> list[tuple[str, bytes, bytes]]:
-    pipeline, batch = exam.pipeline, exam.batches[0]
-    # A library's collator makes its generator at its first call, which a worker does for itself.
-    held = [part for part in reachable(pipeline.collate) if any(part is p for p in pipeline.parts)]
-    with as_worker(pipeline, number) as data:
-        # The workers of a stream may need one seed, to agree on an order.
-        generators = _generators(held if exam.source.streamed else held + reachable(data))
-        states = []
-        for _ in range(2):
-            if not exam.source.streamed:
-                exam.source.attempt(batch.numbers, data)
-            pipeline.attempt(batch.rows)
-            states.append([_state(generator) for generator in generators])
-    return list(zip((type(each).__name__ for each in generators), *states, strict=True))
 
 
 def _state(generator: Any) -> bytes:

@@ -18,7 +18,7 @@ CAUSE = Cause(
     cure="Run the processor in `with_transform`, or in the collator.",
     rank=108,
     halts=True,
-    explains=("not-tokenized", "ragged-extra-column", "no-labels", "trainer-dropped-column"),
+    explains=("not-tokenized", "extra-column", "no-labels", "trainer-dropped-column"),
     messages=("Could not infer dtype of Image", "You have to specify pixel_values"),
     example=Example(
         """

@@ -1,5 +1,6 @@
 """Cut a file that is in class order, and the two sides hold different classes. The score then
-measures classes that the model never saw, or only one.
+measures classes that the model never saw, or only one. If the training rows have only one, as
+after a look-up with a default, always giving that answer is perfect.
 """
 
 import numpy as np
@@ -9,15 +10,19 @@ from grader.diagnosis.causes.corpus import _rows
 from grader.diagnosis.causes.splits._evals import split_words
 from grader.diagnosis.exam import Exam
 from grader.diagnosis.fix import Fix
+from grader.diagnosis.tasks import CLASSIFY
 from grader.diagnosis.wording import count, listed
 
 CAUSE = Cause(
     "split-lacks-classes",
-    "The splits hold different classes",
+    "A split lacks some of the classes",
     lesson="12_scores_that_lie",
-    cure="Shuffle, or stratify, before you split.",
+    cure="Shuffle, or stratify, before you split, and let a look-up of an unknown class fail.",
     rank=462,
-    symptoms=("The eval score stays at 0, or is the same for every model",),
+    symptoms=(
+        "The eval score stays at 0, or is the same for every model",
+        "The loss falls to 0 at once, and the model gives every row the same answer",
+    ),
     example=Example(
         """
           from transformers import Trainer, TrainingArguments
@@ -39,6 +44,8 @@ CAUSE = Cause(
 MIN_UNSEEN = 0.25
 # How unlikely a random split must be to look like this one.
 MAX_CHANCE = 1e-3
+# Fewer rows than this are somebody's quick trial.
+MIN_ROWS = 16
 _FIX = Fix(
     upstream="# Split the whole table at random. With a ClassLabel, add stratify_by_column.\n"
     "splits = dataset.train_test_split(test_size=0.1, seed=0)\n"
@@ -73,3 +80,24 @@ def _other_classes(exam: Exam) -> Findings:
         else:
             continue
         yield CAUSE.finding(message, _FIX, "warning", column=_rows.label_column(split))
+
+
+@CAUSE.rule(Stage.LAST)
+def _one_class_in_training(exam: Exam) -> Findings:
+    if exam.split or not exam.trains or exam.model_task is not CLASSIFY:
+        return
+    labels = _rows.classes(exam)
+    if labels is None or exam.source.unseen() or exam.pipeline.custom_loss:
+        return
+    if len(labels.values) >= MIN_ROWS and not np.ptp(labels.values):
+        yield CAUSE.finding(
+            f"All {len(labels.values):,} rows have the label {labels.values[0]}, so the model has "
+            "nothing to tell apart. Were they taken from the top of a sorted table, or did a "
+            "look-up of class names fall back on its default?",
+            Fix(
+                upstream="dataset = dataset.shuffle(seed=0)  # before you select a part\n"
+                "label = label2id[name]  # unlike .get(name, 0), this fails on an unknown name"
+            ),
+            "warning",
+            column=_rows.label_column(exam),
+        )
