@@ -22,7 +22,7 @@ _LOOKALIKES = (
     {"marker-split", "eos-missing", "formatting-slip", "special-tokens-missing"},
     {"labels-misaligned", "piece-tags", "decoder-start", "double-shift"},
     {"reference-too-small", "token-id-out-of-range"},
-    {"missing-values", "empty-sequence", "label-out-of-range", "label-dtype"},
+    {"missing-values", "label-out-of-range", "label-dtype"},
     {"wasteful-padding", "pad-in-labels", "attention-mask-missing", "labels-overwritten"},
     {"rescaled-twice", "never-rescaled", "not-normalized", "input-dtype"},
     {"image-channels", "channels-last", "image-sizes"},

@@ -10,7 +10,7 @@ from tests.diagnosis.test_whole_data import found, trainer
 ANSWER = "San Sebastián"
 
 
-def questions(place, max_length=200):
+def questions(place, max_length=200, column="answers"):
     tokenizer, made = kit.bert_tokenizer(), []
     for number, text in enumerate(kit.texts(24)):
         context = f"{text} I write from {ANSWER} today."
@@ -21,7 +21,7 @@ def questions(place, max_length=200):
         ]
         start, end = place(number, *ends)
         answers = {"text": [ANSWER], "answer_start": [first]}
-        made.append({**row, "start_positions": start, "end_positions": end, "answers": answers})
+        made.append({**row, "start_positions": start, "end_positions": end, column: answers})
     model = tf.AutoModelForQuestionAnswering.from_config(kit.tiny_bert().config)
     return diagnose(trainer(Dataset.from_list(made), model=model))
 
@@ -38,6 +38,11 @@ MISPLACED = {
 @pytest.mark.parametrize("name", MISPLACED)
 def test_misplaced_answers(name):
     assert found(questions(MISPLACED[name])) == [("answer-misplaced", "warning")]
+
+
+def test_answers_are_known_by_their_form_under_any_name():
+    report = questions(MISPLACED["the end one too far"], column="c0")
+    assert "other words than the answer" in report.findings[0].message
 
 
 def test_an_answer_that_truncation_cut_off():

@@ -36,7 +36,7 @@ def test_every_cause_has_two_forms():
     untested = {"device-mismatch", "unexplained", "wasteful-padding"}
     # Later causes have the example in their own file, and tests beside those of their kind.
     assert {cause for cause in {*forms, *untested} if forms[cause] < 2} == untested
-    assert len({*forms, *untested} & set(CAUSES)) == 33
+    assert len({*forms, *untested} & set(CAUSES)) == 32
 
 
 @each(FORMS)

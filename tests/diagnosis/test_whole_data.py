@@ -168,6 +168,16 @@ def test_labels_under_any_name_are_known_by_their_values_unless_two_columns_fit(
     assert (finding.cause, finding.column) == ("no-labels", column)
 
 
+def test_tags_under_any_name_are_renamed_and_not_removed():
+    tokenizer = kit.bert_tokenizer()
+    data = [
+        {**row, "c0": [n % 3 for n in row["input_ids"]]} for row in map(tokenizer, kit.texts(24))
+    ]
+    collator = tf.DataCollatorForTokenClassification(tokenizer)
+    report = diagnose(data, collator, kit.tiny_bert("tagging", num_labels=3))
+    assert "row['labels'] = row.pop('c0')" in report.findings[0].fix, report
+
+
 @pytest.mark.parametrize(("count", "expected"), [(16, True), (15, False)])
 def test_training_rows_of_one_class(count, expected):
     report = diagnose(trainer([{**row, "label": 0} for row in rows(count)]))

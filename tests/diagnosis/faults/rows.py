@@ -128,14 +128,14 @@ def one_score_is_nan(ok):
     return classifier(classified(labels=scores), num_labels=1)
 
 
-@form("empty-sequence", silent=True, fix_runs=True)
+@form("missing-values", silent=True, fix_runs=True)
 def empty_text_among_others(ok):
     dataset = documents(TEXTS if ok else changed(TEXTS, 13, ""), end="")
     model = gpt2("ForSequenceClassification", num_labels=3, pad_token_id=50256)
     return Setup(dataset.add_column("labels", CLASSES), padding(gpt2_tokenizer()), model)
 
 
-@form("empty-sequence")
+@form("missing-values")
 def empty_prompt_alone(ok):
     rows = [{"input_ids": torch.tensor([15496] * ok, dtype=torch.long)}]
     return Setup(rows, None, gpt2(), use="generate")

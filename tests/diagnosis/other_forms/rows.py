@@ -229,7 +229,7 @@ BROKEN = [
         ),
     ),
     (
-        "empty-sequence",
+        "missing-values",
         lambda: diagnose(
             documents(changed(TEXTS, 9, ""), end=""),
             padding(gpt2_tokenizer(side="left")),
@@ -238,13 +238,13 @@ BROKEN = [
         ),
     ),
     (
-        "empty-sequence",
+        "missing-values",
         lambda: diagnose(
             [*instructions(), {"input_ids": [], "labels": []}], keeping_labels(), llama()
         ),
     ),
     (
-        "empty-sequence",
+        "missing-values",
         lambda: diagnose(
             [*instructions(), {"input_ids": [], "labels": []}],
             by_hand(input_ids=50256, labels=-100),

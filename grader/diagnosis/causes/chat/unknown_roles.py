@@ -31,7 +31,7 @@ CAUSE = Cause(
         "mask-misplaced",
         "foreign-chat-format",
         "turn-not-rendered",
-        "empty-sequence",
+        "missing-values",
         "answer-not-alone",
         "prompts-differ",
         "pairs-identical",

@@ -18,8 +18,9 @@ from grader.diagnosis.inputs.images import PIXELS
 from grader.diagnosis.inputs.tokens import Tokens, essential, ids_name
 from grader.diagnosis.probes.step import Step
 from grader.diagnosis.repair import FailedRows, Reach, Repair, lengths, ragged, without_columns
+from grader.diagnosis.tasks import TAG
 from grader.diagnosis.wording import brief, listed
-from grader.display.columns import is_sequence
+from grader.display.columns import IGNORED, is_sequence
 
 CAUSE = Cause(
     "extra-column",
@@ -53,7 +54,8 @@ def _remove_it(exam: Exam, failed: FailedRows) -> Iterator[Repair]:
     others = [name for name in extras if name not in texts and _is_awkward(failed, name)]
     texts = [name for name in texts if not holds_labels(exam, failed, name)]
     for names in _one_by_one(texts) + _one_by_one(others):
-        finding = partial(_text if names[0] in texts else _unused, failed, names)
+        explain = _text if names[0] in texts else partial(_unused, exam)
+        finding = partial(explain, failed, names)
         yield Repair(Reach.ONE_COLUMN, without_columns(*names), finding, column=names[0])
 
 
@@ -111,17 +113,25 @@ def _text(failed: FailedRows, names: list[str]) -> Finding:
     )
 
 
-def _unused(failed: FailedRows, names: list[str]) -> Finding:
+def _unused(exam: Exam, failed: FailedRows, names: list[str]) -> Finding:
     name = names[0]
     why = f"holds values such as {brief(failed.sample[name])}, which can't go in a tensor"
     where: dict[str, Any] = {}
     if ragged(failed.rows, name):
         words, where = spread(lengths(failed.rows, name), "value", [])
         why = f"differs in length from row to row ({words}), and the collator doesn't pad it"
-    targets = sounds_like_labels(name) and not failed.labels
+    targets = not failed.labels and (sounds_like_labels(name) or _holds_tags(exam, failed, name))
     fix = rename_column(name, "labels") if targets else remove_columns(*names)
     message = f"`{name}` {why}. The model has no use for a column of that name."
     return CAUSE.finding(message, fix, column=name, **where)
+
+
+def _holds_tags(exam: Exam, failed: FailedRows, name: str) -> bool:
+    """Whether a tagger could take this column for its labels."""
+    if exam.model is None or exam.model.task is not TAG:
+        return False
+    tags = [leaf for _, cells in failed.rows for leaf in leaves(cells.get(name))]
+    return all(type(tag) is int and tag in (IGNORED, *exam.model.class_names) for tag in tags)
 
 
 def _needed(failed: FailedRows, name: str) -> Finding:

@@ -68,10 +68,9 @@ def first_values(exam: Exam, name: str, most: int) -> list[Any]:
     (table, order), data = stored_table(exam), exam.source.data
     if table is not None:
         column = table.data.column(name)
-        values = (column[:most] if order is None else column.take(order[:most])).to_pylist()
-    else:
-        rows = data[:most] if isinstance(data, list) else []
-        values = [plain(fields(row).get(name)) for row in rows]
+        return (column[:most] if order is None else column.take(order[:most])).to_pylist()
+    rows = data[:most] if isinstance(data, list) else []
+    values = (plain(fields(row).get(name)) for row in rows)
     return [value if isinstance(value, str | int) else None for value in values]
 
 
@@ -185,7 +184,8 @@ def likely_labels(exam: Exam, names: Collection[str]) -> str | None:
     """Among columns none of which is called `labels`, the one that was probably meant to be."""
     if named := next(filter(sounds_like_labels, names), None):
         return named
-    if exam.model is None or exam.model.task is not CLASSIFY:
+    # An eval split may have no labels at all, and a flag of 0 and 1 that only looks like them.
+    if exam.split or exam.model is None or exam.model.task is not CLASSIFY:
         return None
     # It has each of the model's classes and nothing else, and no other column does.
     known = set(exam.model.class_names), set(exam.model.class_names.values())

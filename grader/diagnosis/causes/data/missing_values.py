@@ -1,5 +1,6 @@
-"""An empty cell in a file becomes None or NaN, and stays so through `map`. Only a batch that holds
-such a row goes wrong, so the failure can come hours into a run, and at another step each time.
+"""An empty cell in a file becomes None or NaN, and stays so through `map`. An empty text gives no
+tokens, unless the tokenizer adds its own, which GPT-2's doesn't. Only a batch that holds such a row
+goes wrong, so the failure can come hours into a run, and at another step each time.
 """
 
 from collections.abc import Iterator, Mapping
@@ -9,24 +10,28 @@ from typing import Any
 import numpy as np
 
 from grader.diagnosis.batch import Batch
-from grader.diagnosis.cause import Cause, Example, Finding, Findings, Stage
+from grader.diagnosis.cause import Cause, Example, Finding, Findings, Severity, Stage
 from grader.diagnosis.causes._experiments import with_other_value
-from grader.diagnosis.cells import LABEL_NAMES, TARGET_NAMES, fields, is_missing, label_name
+from grader.diagnosis.cells import LABEL_NAMES, TARGET_NAMES, fields, is_missing, label_name, leaves
 from grader.diagnosis.exam import Exam, Failure
 from grader.diagnosis.fix import Fix, remove_columns
-from grader.diagnosis.inputs.tokens import IDS, MASK, Tokens, essential
+from grader.diagnosis.inputs.tokens import IDS, MASK, Tokens, essential, ids_name
 from grader.diagnosis.repair import FailedRows, Reach, Repair, without_columns, without_rows
 from grader.diagnosis.tasks import CLASSIFY
 from grader.diagnosis.wording import name_rows
 
 CAUSE = Cause(
     "missing-values",
-    "Some values are missing",
+    "Some values are missing or empty",
     lesson="07_what_trainer_does",
     cure="Fill the gap if its value is known; otherwise filter those rows out.",
     rank=130,
     gathers_rows=True,
-    messages=("Unable to create tensor, you should probably activate truncation and/or padding",),
+    explains=("wasteful-padding", "loss-not-finite"),
+    messages=(
+        "Unable to create tensor, you should probably activate truncation and/or padding",
+        "cannot reshape tensor of 0 elements",
+    ),
     symptoms=("The loss is NaN, or Trainer reports 0",),
     example=Example(
         """
@@ -131,3 +136,39 @@ def _in_the_batch(exam: Exam, batch: Batch) -> Findings:
     for name, holes in gaps.items():
         if holes.any():
             yield _finding(exam, name, batch.rows_where(holes))
+
+
+def _no_tokens(exam: Exam, rows: list[int], severity: Severity = "error") -> Finding:
+    rows = exam.everywhere(IDS, rows, lambda column: (column.length == 0) & ~column.missing)
+    texts = (name for name, value in exam.example.items() if isinstance(value, str))
+    name = IDS if IDS in exam.example else next(texts, IDS)
+    return CAUSE.finding(
+        f"There are no tokens at all in {name_rows(rows)}, as happens when a text is empty. "
+        "Beside longer rows such a row is nothing but padding; in a batch of its own it fails.",
+        Fix(keep=f"sum(row[{MASK!r}]) > 0" if MASK in exam.example else f"len(row[{name!r}]) > 0"),
+        severity,
+        column=IDS,
+        rows=rows,
+        mend=lambda batch: batch.unrunnable() if _floats(batch) else batch,
+    )
+
+
+def _floats(batch: Batch) -> bool:
+    """A tensor made from an empty list is a float one."""
+    return batch.tensor(IDS) is not None and batch.fields[IDS].is_floating_point()
+
+
+@CAUSE.rule(Stage.REPAIRS)
+def _drop_empty_rows(exam: Exam, failed: FailedRows) -> Iterator[Repair]:
+    texts = (name for name, value in failed.sample.items() if isinstance(value, str))
+    name = ids_name(failed.sample) or next(texts, "")
+    if bad := [number for number, cells in failed.rows if leaves(cells.get(name)) in ([], [""])]:
+        change = without_rows(bad, [row for row in failed.spare if row[0] not in bad])
+        yield Repair(Reach.DROP_ROWS, change, partial(_no_tokens, exam, bad), column=name)
+
+
+@CAUSE.rule(Stage.CONTENT, reads=Tokens)
+def _only_padding(exam: Exam, tokens: Tokens) -> Findings:
+    if empty := [line for line in tokens.lines if not line.real.any() and not line.wrongly_hidden]:
+        fails = any(not len(line.ids) or _floats(line.batch) for line in empty)
+        yield _no_tokens(exam, [line.number for line in empty], "error" if fails else "warning")

@@ -52,7 +52,7 @@ MIN_SHARE = 0.5
 FEWEST_GROUPS, MAX_LARGEST = 10, 0.2
 # A value decides the label if it puts right this share of the rows that one fixed answer misses.
 MIN_PUT_RIGHT = 0.9
-_MOST_ROWS = 50_000
+_MOST_ROWS, _MOST_SCORED, _GLANCED_AT = 200_000, 10_000, 2_000
 # Six speakers look just like six languages. Only there does the column's name count.
 _NAMES_A_SOURCE = re.compile(
     r"(patient|speaker|participant)(_?id)?"
@@ -72,7 +72,7 @@ def _on_both_sides(exam: Exam) -> Findings:
         if len(known) == len(ours) or _names_the_class(exam, known):
             continue
         for name, split in exam.evals.items():
-            theirs = _rows.first_values(split, column, _MOST_ROWS)
+            theirs = _rows.first_values(split, column, _MOST_SCORED)
             rows = [row for row, group in enumerate(theirs) if group in known]
             if len(rows) <= MIN_SHARE * len(theirs):
                 continue
@@ -93,11 +93,17 @@ def _on_both_sides(exam: Exam) -> Findings:
 def _candidates(exam: Exam) -> list[str]:
     """The columns that hold a whole number or a short name, and that aren't the target."""
     targets = (*TARGET_NAMES, _rows.label_column(exam))
-    return [
+    names = [
         name
         for name, value in _rows.first_row(exam).items()
         if name not in targets and (type(plain(value)) is int or is_name(value))
     ]
+    return [name for name in names if _NAMES_A_SOURCE.fullmatch(str(name)) or _varies(exam, name)]
+
+
+def _varies(exam: Exam, column: str) -> bool:
+    """A few rows show most categories for what they are, and spare reading the rest."""
+    return len(set(_rows.first_values(exam, column, _GLANCED_AT))) >= FEWEST_GROUPS
 
 
 def _names_the_class(exam: Exam, groups: set[Any]) -> bool:
@@ -136,8 +142,8 @@ def _follows_a_length(exam: Exam, column: str) -> bool:
     """Whether it counts the tokens, words or characters of another column."""
     if column not in exam.columns:
         return False
-    values = exam.columns[column].low[:_MOST_ROWS]
-    lengths = (each.length[:_MOST_ROWS] for each in exam.columns.values())
+    values = exam.columns[column].low[:_GLANCED_AT]
+    lengths = (each.length[:_GLANCED_AT] for each in exam.columns.values())
     return any(np.ptp(each) and np.corrcoef(values, each)[0, 1] > 0.8 for each in lengths)
 
 
