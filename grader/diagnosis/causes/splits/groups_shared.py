@@ -108,8 +108,9 @@ def _varies(exam: Exam, column: str) -> bool:
 
 def _names_the_class(exam: Exam, groups: set[Any]) -> bool:
     """Whether telling the sources apart may be the task."""
-    labels = _rows.classes(exam)
-    return labels is not None and np.count_nonzero(np.bincount(labels.values)) >= len(groups)
+    if (labels := _rows.classes(exam)) is None:
+        return False
+    return int(np.count_nonzero(np.bincount(labels.values))) >= len(groups)
 
 
 def _why_a_source(
