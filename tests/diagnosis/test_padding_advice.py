@@ -39,3 +39,9 @@ def test_no_padding_advice_where_nothing_would_be_gained():
     assert (
         "TrainingArguments" in padding_advice(parts.trainer(bert(), uneven(), parts.padding())).fix
     )
+
+
+def test_a_loop_with_keys_of_its_own_is_not_offered_a_collator_that_needs_the_usual_ones():
+    rows = parts.classified(options=parts.FIXED | {"max_length": 100}).with_format("torch")
+    advice = padding_advice(rows.rename_column("input_ids", "ids"), None, bert())
+    assert advice.column == "ids" and "DataCollator" not in advice.fix

@@ -84,7 +84,7 @@ def test_a_loop_with_keys_of_its_own_is_sound_and_the_guess_is_stated(keys, buil
         DataLoader(keyed(keys), 8, True), model=build(), tokenizer=bert_tokenizer()
     )
     assert report.ok and " ran " in report.coverage, report
-    assert any("had to be taken for" in note and f"`{keys[0]}`" in note for note in report.notes)
+    assert any("a guess" in note and f"`{keys[0]}` as `input_ids`" in note for note in report.notes)
 
 
 @pytest.mark.parametrize("keys", SPELLINGS)
@@ -100,7 +100,8 @@ def test_keys_that_forward_takes_are_followed_and_not_guessed():
     report = grader.diagnose(parts.trainer(OwnLoss(), rows), tokenizer=bert_tokenizer())
     assert [(f.cause, f.column) for f in report.problems] == [("label-out-of-range", "c")]
     assert (
-        "The model uses `a`, `b`, `c` as `input_ids`, `attention_mask`, `labels`." in report.notes
+        "The model uses `a` as `input_ids`, `b` as `attention_mask`, `c` as `labels`."
+        in report.notes
     )
 
 

@@ -5,8 +5,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from grader.diagnosis.wording import listed
-
 IDS, MASK, LABELS = "input_ids", "attention_mask", "labels"
 
 
@@ -42,10 +40,10 @@ class Keys:
 
     @property
     def note(self) -> str:
-        keys, names = listed(self.of_batches), listed(self.of_batches.values())
+        pairs = ", ".join(f"`{key}` as `{name}`" for key, name in self.of_batches.items())
         if self.guessed:
-            return f"Your loop is out of sight, so {keys} had to be taken for {names}."
-        return f"The model uses {keys} as {names}."
+            return f"Your loop is out of sight, so this is a guess: it uses {pairs}."
+        return f"The model uses {pairs}."
 
 
 def _renamed(cells: Any, names: Mapping[str, str]) -> Any:

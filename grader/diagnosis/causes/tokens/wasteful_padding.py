@@ -45,7 +45,7 @@ _BY_LENGTH = """\
 # Batch rows of similar length together:
 from transformers.trainer_pt_utils import LengthGroupedSampler
 
-lengths = [len(row["input_ids"]) for row in dataset]
+lengths = [len(row[{ids!r}]) for row in dataset]
 sampler = LengthGroupedSampler({size}, lengths=lengths)
 loader = DataLoader(dataset, {size}, sampler=sampler, collate_fn=collator)"""
 
@@ -73,8 +73,10 @@ def _remedies(exam: Exam, lines: list[Line]) -> Iterator[tuple[str, int, str]]:
     batches: dict[Batch, list[int]] = {}
     for line in lines:
         batches.setdefault(line.batch, []).append(len(line.tokens))
+    # The library's collators know only the library's keys.
+    collator = "" if exam.pipeline.keys.of_batches else padding_collator(exam).collator
     unpadded = '# Leave out padding="max_length", and pad batch by batch:\n'
-    unpadded += padding_collator(exam).collator or "batch = tokenizer.pad(rows)"
+    unpadded += collator or "# in a collate_fn, with torch.nn.utils.rnn.pad_sequence."
     to_longest = _positions(batches.values())
     yield "Padding each batch only to its longest row", to_longest, unpadded
 
@@ -100,10 +102,11 @@ def _grouping(exam: Exam) -> str:
     pipeline = exam.pipeline
     if pipeline.is_one_batch or exam.source.streamed or IDS not in exam.example:
         return ""
+    if has_own_sampler(pipeline.loader):
+        return ""
     if pipeline.use != "trainer":
-        return (
-            "" if has_own_sampler(pipeline.loader) else _BY_LENGTH.format(size=pipeline.batch_size)
-        )
+        ids = pipeline.keys.own_keys.get(IDS, IDS)
+        return _BY_LENGTH.format(size=pipeline.batch_size, ids=ids)
     args = pipeline.trainer.args if pipeline.trainer else transformers.TrainingArguments
     name, value = "train_sampling_strategy", "group_by_length"
     if hasattr(args, name):
