@@ -201,7 +201,7 @@ def spectrogram_too_short(broken: bool) -> Case:
 
 
 CASES = {
-    start_token_twice: "start-token-twice",
+    start_token_twice: "double-special-tokens",
     features_padded_to_longest: "feature-shape",
     end_of_text_masked: "eos-masked",
     clip_over_thirty_seconds: "audio-cut",

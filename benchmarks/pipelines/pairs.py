@@ -185,10 +185,10 @@ def labels_of_pairs_copy_the_padding(broken: bool) -> dict:
 
 CASES = {
     most_pairs_are_identical: "pairs-identical",
-    bos_before_each_answer: "answer-not-alone",
-    prompt_repeated_in_answers: "answer-not-alone",
-    max_length_cuts_the_difference: "pairs-truncated",
-    reference_model_not_resized: "reference-too-small",
+    bos_before_each_answer: "templated-twice",
+    prompt_repeated_in_answers: "templated-twice",
+    max_length_cuts_the_difference: "answers-truncated",
+    reference_model_not_resized: "token-id-out-of-range",
     reward_head_frozen_by_lora: "no-gradient",
     ranking_sorted_the_wrong_way: "pairs-swapped",
     ratings_compared_as_text: "pairs-swapped",

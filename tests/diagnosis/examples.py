@@ -7,7 +7,13 @@ import torch
 from torch.utils.data import DataLoader
 
 from grader.diagnosis.causes import CAUSES
+from tests.diagnosis.more_examples import MORE
 from tests.diagnosis.parts import trainer
+
+# By name: a cause's id, and an example of it.
+EXAMPLES = {
+    cause.id: (cause.id, cause.example) for cause in CAUSES.values() if cause.example
+} | MORE
 
 
 def one_epoch(names, use):
@@ -37,8 +43,8 @@ def one_epoch(names, use):
 
 
 @cache
-def error_of(cause, healthy=False):
-    example = CAUSES[cause].example
+def error_of(name, healthy=False):
+    _, example = EXAMPLES[name]
     names = example.run(healthy)
     try:
         one_epoch(names, example.use)

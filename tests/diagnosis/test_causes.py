@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader
 from grader.diagnosis import reference
 from grader.diagnosis.causes import CAUSES
 from grader.kit.compatibility import too_old_for_lessons
-from tests.diagnosis.examples import error_of
+from tests.diagnosis.examples import EXAMPLES, error_of
 from tests.diagnosis.faults import FORMS
 from tests.diagnosis.media.errors import errors_of
 
@@ -28,6 +28,11 @@ def real_error(build):
     except Exception as error:
         return f"{type(error).__name__}: {error}"
     return ""
+
+
+def errors_in_examples(cause):
+    own = (name for name, (shown, each) in EXAMPLES.items() if shown == cause and each.available)
+    return "\n".join(map(error_of, own))
 
 
 def test_every_cause_has_two_forms():
@@ -75,7 +80,7 @@ def test_the_libraries_really_raise_each_documented_message(message):
     loud = [build for build in FORMS if not build.silent]
     raised_by = {build.cause for build in loud if message in real_error(build)}
     others = [CAUSES[name] for name in reference.MESSAGES[message] if name not in raised_by]
-    others = [c for c in others if c.example.available and message not in error_of(c.id)]
+    others = [c for c in others if c.example.available and message not in errors_in_examples(c.id)]
     assert [c.id for c in others if message not in errors_of(c.id)] == []
 
 

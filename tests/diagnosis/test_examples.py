@@ -10,26 +10,26 @@ from grader import diagnosis
 from grader.diagnosis import diagnose_names
 from grader.diagnosis.cause import Cause
 from grader.diagnosis.causes import CAUSES
-from tests.diagnosis.examples import error_of, one_epoch
+from tests.diagnosis.examples import EXAMPLES, error_of, one_epoch
 
 PACKAGE = Path(diagnosis.__file__).parent
 SHOWN = [
     pytest.param(
-        cause,
-        id=cause.id,
+        name,
+        id=name,
         marks=pytest.mark.skipif(not example.available, reason=f"needs {example.requires}"),
     )
-    for cause in CAUSES.values()
-    if (example := cause.example)
+    for name, (_, example) in EXAMPLES.items()
 ]
 
 
-@pytest.mark.parametrize("cause", SHOWN)
-def test_the_example_shows_its_cause_first_and_a_tried_fix_cures_it(cause):
-    names, use = cause.example.run(), cause.example.use
+@pytest.mark.parametrize("name", SHOWN)
+def test_the_example_shows_its_cause_first_and_a_tried_fix_cures_it(name):
+    cause, example = EXAMPLES[name]
+    names, use = example.run(), example.use
     report = diagnose_names(names, use)
-    assert [finding.cause for finding in report.findings[:1]] == [cause.id], report
-    assert bool(error_of(cause.id)) != cause.example.silent, error_of(cause.id)
+    assert [finding.cause for finding in report.findings[:1]] == [cause], report
+    assert bool(error_of(name)) != example.silent, error_of(name)
     if report.fix_tried:
         exec(report.fix, names)
         assert diagnose_names(names, use).ok, report.fix
@@ -39,11 +39,12 @@ def test_the_example_shows_its_cause_first_and_a_tried_fix_cures_it(cause):
         assert report.ok or report.fix_note
 
 
-@pytest.mark.parametrize("cause", SHOWN)
-def test_the_twin_is_healthy(cause):
-    report = diagnose_names(cause.example.run(healthy=True), cause.example.use)
-    assert report.ok and cause.id not in [finding.cause for finding in report.findings], report
-    assert error_of(cause.id, healthy=True) == ""
+@pytest.mark.parametrize("name", SHOWN)
+def test_the_twin_is_healthy(name):
+    cause, example = EXAMPLES[name]
+    report = diagnose_names(example.run(healthy=True), example.use)
+    assert report.ok and cause not in [finding.cause for finding in report.findings], report
+    assert error_of(name, healthy=True) == ""
 
 
 def test_each_cause_has_a_file_of_its_name_and_an_example():
@@ -72,7 +73,8 @@ def test_the_engine_and_the_probes_name_no_cause_and_no_token_ids():
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("cause", SHOWN)
-def test_trying_the_fix_leaves_the_fault_where_it_was(cause):
-    names, use = cause.example.run(), cause.example.use
+@pytest.mark.parametrize("name", SHOWN)
+def test_trying_the_fix_leaves_the_fault_where_it_was(name):
+    _, example = EXAMPLES[name]
+    names, use = example.run(), example.use
     assert diagnose_names(names, use).findings == diagnose_names(names, use).findings

@@ -257,7 +257,7 @@ FAULTS = {
     answers_cut: "answers-truncated",
     targets_cut: "answers-truncated",
     one_answer_for_all: "targets-alike",
-    answers_empty: "targets-alike",
+    answers_empty: "no-answer",
     missing_value_printed: "formatting-slip",
     turns_printed: "formatting-slip",
     bos_before_the_answer: "double-special-tokens",

@@ -1,37 +1,16 @@
 """The target texts of a model that reads sound or pictures, and so has no `input_ids`."""
 
-from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
 
-import numpy as np
-
-from grader.diagnosis.batch import Batch
-from grader.diagnosis.cause import Evidence
-from grader.diagnosis.cells import leaves
 from grader.diagnosis.exam import Exam
-from grader.display.columns import IGNORED
+from grader.diagnosis.inputs.tokens import Tokens
+from grader.diagnosis.rows.line import ONLY_LABELS, Line
+from grader.diagnosis.rows.reading import read_lines
+from grader.diagnosis.tasks import SEQ2SEQ, Task
 
 # In characters a second. English runs at about 15, so at 5 when 48 kHz is played at 16, and at 30
 # when 8 kHz is.
 SLOWEST_SPEECH, FASTEST_SPEECH = 6.5, 25
-
-
-@dataclass(frozen=True, eq=False)
-class Transcript:
-    number: int
-    batch: Batch
-    place: int
-    labels: np.ndarray
-
-    @property
-    def targets(self) -> np.ndarray:
-        return self.labels[self.labels != IGNORED]
-
-    @property
-    def stored(self) -> list[Any]:
-        """The labels that the row came with, if it had any."""
-        cells = self.batch.cells[self.place] if self.batch.rows else {}
-        return [label for label in leaves(cells.get("labels", [])) if label != IGNORED]
 
 
 def is_ctc(exam: Exam) -> bool:
@@ -46,36 +25,65 @@ def has_decoder(exam: Exam) -> bool:
     return bool(model.setting("is_encoder_decoder")) and model.core.can_generate()
 
 
-def transcripts(exam: Exam) -> list[Transcript]:
-    found = []
-    for batch in exam.batches if exam.trains else ():
-        labels = batch.array("labels")
-        if labels is None or labels.ndim != 2 or labels.dtype.kind != "i":
-            continue
-        if len(labels) == len(batch.numbers):
-            rows = enumerate(zip(batch.numbers, labels, strict=True))
-            found += [Transcript(number, batch, place, row) for place, (number, row) in rows]
-    return found
+class Transcripts(Tokens):
+    """Lines that have labels and no tokens. To a rule, a decoder's are seq2seq targets."""
+
+    @property
+    def present(self) -> bool:
+        return (is_ctc(self.exam) or has_decoder(self.exam)) and bool(self.lines)
+
+    @cached_property
+    def lines(self) -> list[Line]:
+        batches = self.exam.batches if self.exam.trains else []
+        lines = read_lines(batches, self.exam.vocabulary, self.speller, ONLY_LABELS)
+        one_each = (x for x in lines if len(x.batch.fields["labels"]) == len(x.batch.numbers))
+        return [line for line in one_each if line.labels.dtype.kind == "i"]
+
+    @cached_property
+    def labelled(self) -> list[Line]:
+        return self.lines
+
+    @cached_property
+    def sample(self) -> list[Line]:
+        return self.lines
+
+    @cached_property
+    def task(self) -> Task | None:
+        return SEQ2SEQ if has_decoder(self.exam) else None
+
+    @property
+    def texts(self) -> list[str]:
+        return ["labels"]
+
+    @property
+    def ends(self) -> set[int]:
+        # A decoder that uses BERT's tokenizer ends its texts with [SEP].
+        separator = self.exam.vocabulary.special("sep")
+        return self.exam.vocabulary.ends | (set() if separator is None else {separator})
+
+    def learns_to_stop(self, line: Line) -> bool:
+        # Whisper's other special tokens, such as timestamps, end nothing.
+        return not self.ends.isdisjoint(line.targets.tolist())
 
 
-def decoded_transcripts(exam: Exam) -> list[Transcript]:
+class Targets:
+    """What a rule about labels reads: the transcripts if there are any, or else the tokens."""
+
+    @staticmethod
+    def of(exam: Exam) -> Tokens:
+        transcripts = Transcripts.of(exam)
+        return transcripts if transcripts.present else Tokens.of(exam)
+
+
+def transcripts(exam: Exam) -> list[Line]:
+    return Transcripts.of(exam).lines
+
+
+def decoded_transcripts(exam: Exam) -> list[Line]:
     """Those that a decoder learns from, with the library's own loss."""
-    if not has_decoder(exam) or exam.pipeline.custom_loss:
-        return []
-    return [each for each in transcripts(exam) if len(each.targets)]
+    learns = has_decoder(exam) and not exam.pipeline.custom_loss
+    return Transcripts.of(exam).trained if learns else []
 
 
-def about(found: list[Transcript], marks: Any = ()) -> dict[str, Any]:
-    """Keywords for a finding about some transcripts, with the first drawn."""
-    first = found[0]
-    cells = tuple((0, int(at)) for at in marks)
-    evidence = Evidence({"labels": [first.labels.tolist()]}, [first.number], "model", cells)
-    return {"column": "labels", "rows": [each.number for each in found], "evidence": evidence}
-
-
-def spoken(exam: Exam, transcript: Transcript) -> str:
-    """The words of a transcript; none without a tokenizer."""
-    if exam.tokenizer is None:
-        return ""
-    ids = [token for token in transcript.targets.tolist() if 0 <= token < exam.vocabulary.size]
-    return str(exam.tokenizer.decode(ids, skip_special_tokens=True))
+def spoken(exam: Exam, transcript: Line) -> str:
+    return transcript.target_text

@@ -10,11 +10,10 @@ from grader.diagnosis.inputs._stand_in import AsTrlWould, is_raw
 from grader.diagnosis.inputs.base import Input
 from grader.diagnosis.inputs.tokens import IDS, Line, Tokens
 from grader.diagnosis.probes import trl_trainer
-from grader.diagnosis.probes.chat_format import ChatFormat
-from grader.diagnosis.probes.conversation import Conversation
 from grader.diagnosis.probes.turns import Turns, is_turns
+from grader.diagnosis.rows.chat import Chat
+from grader.diagnosis.rows.chat_format import ChatFormat
 from grader.diagnosis.tasks import CAUSAL, CLASSIFY
-from grader.display.columns import IGNORED
 from grader.display.style import Picture
 
 # Real data always has a few rows that are too long or that teach nothing. From this share on,
@@ -71,14 +70,14 @@ class Chats(Input):
         return self.turns.suspects() if self.turns and self.turns.columns else []
 
     @cached_property
-    def sequences(self) -> list[Conversation]:
+    def sequences(self) -> list[Chat]:
         """Every text that a causal or a reward model gets. A packed row gives several."""
         tokens, format = Tokens.of(self.exam), self.format
         if format is None or not tokens.present or tokens.task not in (CAUSAL, CLASSIFY, None):
             return []
         return [each for line in tokens.lines for each in self._unpacked(line, format)]
 
-    def _unpacked(self, line: Line, format: ChatFormat) -> Iterator[Conversation]:
+    def _unpacked(self, line: Line, format: ChatFormat) -> Iterator[Chat]:
         batch, places = line.batch, np.flatnonzero(line.real)
         positions = batch.array("position_ids")
         restarts = np.zeros(0, int)
@@ -89,17 +88,16 @@ class Chats(Input):
             batch.numbers
         )
         for index, part in enumerate(parts):
-            trained = line.labels[part] != IGNORED if line.per_token else None
             # A batch of pairs has two lines for each row.
             number = batch.numbers[(index if flattened else line.place) % len(batch.numbers)]
-            yield Conversation(format, number, line.ids[part], trained, batch.typical)
+            yield Chat.of(line.part(part, number), format)
 
     @cached_property
-    def all(self) -> list[Conversation]:
+    def all(self) -> list[Chat]:
         return [each for each in self.sequences if each.is_chat]
 
     @cached_property
-    def labelled(self) -> list[Conversation]:
+    def labelled(self) -> list[Chat]:
         """Chats in training, whose labels stand under their own tokens."""
         tokens = Tokens.of(self.exam)
         if not self.exam.trains or (tokens.shift != 0 and tokens.trained):
@@ -117,7 +115,7 @@ class Chats(Input):
         return whole < len(lengths) / 2 < lengths.count(max(lengths, default=0))
 
     @cached_property
-    def whole(self) -> list[Conversation]:
+    def whole(self) -> list[Chat]:
         """The chats in training that begin where a chat does."""
         return [] if self.in_blocks else [chat for chat in self.labelled if chat.starts_whole]
 
@@ -137,7 +135,7 @@ class Chats(Input):
         longest = max((len(chat.ids) for chat in self.whole), default=0)
         return longest if unfinished.count(longest) > len(unfinished) / 2 else None
 
-    def stops_short(self, chat: Conversation) -> bool:
+    def stops_short(self, chat: Chat) -> bool:
         """Whether the chat ends anywhere but after a finished answer."""
         last = chat.answers[-1] if chat.answers else None
         if last is None or chat.dangling:
@@ -146,12 +144,8 @@ class Chats(Input):
             return bool(chat.format.closers) and chat.ids[-1] not in self.exam.vocabulary.ends
         return bool(chat.words[last.stop :].any())
 
-    def is_cut(self, chat: Conversation) -> bool:
+    def is_cut(self, chat: Chat) -> bool:
         return len(chat.ids) == self.limit and self.stops_short(chat)
-
-    def about(self, chats: Sequence[Conversation], mark: Any = ()) -> dict[str, Any]:
-        """Keywords for a finding about some chats, with the first drawn."""
-        return {"rows": [chat.number for chat in chats], "evidence": chats[0].picture(mark)}
 
     def picture(self) -> Picture | None:
         paired = any("chosen" in str(name) for name in self.exam.example)

@@ -1,7 +1,7 @@
 """Preference pairs, as the model gets them: after the template and the cut."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,40 +10,44 @@ import numpy as np
 from grader.diagnosis.batch import Batch
 from grader.diagnosis.inputs.base import Input
 from grader.diagnosis.inputs.chats import Chats
-from grader.diagnosis.inputs.tokens import IDS, MASK
+from grader.diagnosis.inputs.tokens import IDS, MASK, Tokens
 from grader.diagnosis.probes import trl_trainer
+from grader.diagnosis.rows.chat import Chat
+from grader.diagnosis.rows.line import USUAL, Line, Names
+from grader.diagnosis.rows.reading import read_batch
 from grader.display.columns import IGNORED
 from grader.display.style import Picture
-from grader.display.transcript import shared_length, side_by_side, transcript
+from grader.display.transcript import shared_length, side_by_side
 
 SIDES = ("chosen", "rejected")
 
 
 @dataclass(frozen=True, eq=False)
-class Side:
-    ids: list[int]
-    # Where the scored tokens begin. None if the whole text is judged, as by a reward model.
-    start: int | None
-
-
-@dataclass(frozen=True, eq=False)
 class Pair:
-    number: int
-    chosen: Side
-    rejected: Side
-    typical: bool
+    """Two lines without padding. Those of a reward model, which judges all, have no labels."""
+
+    chosen: Line
+    rejected: Line
 
     @property
-    def sides(self) -> tuple[Side, Side]:
+    def number(self) -> int:
+        return self.chosen.number
+
+    @property
+    def typical(self) -> bool:
+        return self.chosen.typical
+
+    @property
+    def sides(self) -> tuple[Line, Line]:
         return self.chosen, self.rejected
 
     @property
     def same(self) -> bool:
-        return self.chosen.ids == self.rejected.ids
+        return np.array_equal(self.chosen.ids, self.rejected.ids)
 
     @property
     def parting(self) -> int:
-        return shared_length(self.chosen.ids, self.rejected.ids)
+        return shared_length(self.chosen.ids.tolist(), self.rejected.ids.tolist())
 
 
 def field_of(names: Any, side: str, *words: str) -> str | None:
@@ -69,43 +73,57 @@ class Pairs(Input):
         sides = self._apart(batch) or self._stacked(batch)
         if sides and len(sides[0]) == len(sides[1]) == len(batch.numbers):
             for number, chosen, rejected in zip(batch.numbers, *sides, strict=True):
-                yield Pair(number, chosen, rejected, batch.typical)
+                yield Pair(self._side(chosen, number), self._side(rejected, number))
 
-    def _apart(self, batch: Batch) -> list[list[Side]]:
-        """Each side in fields of its own."""
-        sides = []
-        for side in SIDES:
-            names = [field_of(batch.fields, side, word) for word in ("ids", "attention", "labels")]
-            ids, mask, labels = (batch.array(name) if name else None for name in names)
-            if ids is None or ids.ndim != 2:
-                return []
-            sides.append(_sides(ids, mask, None if labels is None else labels != IGNORED))
-        return [self._after_prompts(batch, answers) for answers in sides]
+    def _side(self, line: Line, number: int) -> Line:
+        side, format = line.part(np.flatnonzero(line.real), number), Chats.of(self.exam).format
+        return Chat.of(side, format) if format else side
 
-    def _after_prompts(self, batch: Batch, answers: list[Side]) -> list[Side]:
+    def _lines(self, batch: Batch, names: Names) -> list[Line]:
+        return read_batch(batch, Tokens.of(self.exam).speller, names)
+
+    def _in_own_fields(self, batch: Batch, side: str) -> list[Line]:
+        words = ("ids", "attention", "labels")
+        names = Names(*(field_of(batch.fields, side, word) or "" for word in words))
+        return self._lines(batch, names) if names.ids else []
+
+    @cached_property
+    def labelled(self) -> list[Line]:
+        """The sides that have a field of labels to themselves, with their padding."""
+        batches = self.exam.batches
+        lines = (x for batch in batches for side in SIDES for x in self._in_own_fields(batch, side))
+        return [line for line in lines if line.per_token]
+
+    def _apart(self, batch: Batch) -> list[list[Line]]:
+        sides = [self._in_own_fields(batch, side) for side in SIDES]
+        return [self._after_prompts(batch, answers) for answers in sides] if all(sides) else []
+
+    def _after_prompts(self, batch: Batch, answers: list[Line]) -> list[Line]:
         """TRL 0.24's DPO collator leaves it to the loss to join each prompt to its answer."""
-        ids, trainer = batch.array(f"prompt_{IDS}"), self.exam.pipeline.trainer
-        if ids is None or trl_trainer.method(trainer) != "DPO" or answers[0].start is not None:
+        prompts = self._lines(batch, Names(f"prompt_{IDS}", f"prompt_{MASK}", ""))
+        trainer = self.exam.pipeline.trainer
+        if not prompts or trl_trainer.method(trainer) != "DPO" or answers[0].per_token:
             return answers
-        prompts = _sides(ids, batch.array(f"prompt_{MASK}"), None)
         limit = trl_trainer.option(trainer, "max_length")
-        keeps_end = trl_trainer.option(trainer, "truncation_mode") == "keep_end"
+        keeps_end = limit and trl_trainer.option(trainer, "truncation_mode") == "keep_end"
+        kept = slice(-limit, None) if keeps_end else slice(limit)
         joined = []
         for prompt, answer in zip(prompts, answers, strict=True):
-            whole = prompt.ids + answer.ids
-            skipped = max(0, len(whole) - limit) if limit and keeps_end else 0
-            joined.append(Side(whole[skipped:][:limit], max(0, len(prompt.ids) - skipped)))
+            ids = np.append(prompt.tokens, answer.tokens)[kept]
+            labels = np.append(np.full_like(prompt.tokens, IGNORED), answer.tokens)[kept]
+            joined.append(replace(answer, ids=ids, labels=labels, real=np.ones(len(ids), bool)))
         return joined
 
-    def _stacked(self, batch: Batch) -> list[list[Side]]:
+    def _stacked(self, batch: Batch) -> list[list[Line]]:
         """All the chosen rows, and then all the rejected ones, as TRL's collators have them."""
-        ids, count = batch.array(IDS), len(batch.numbers)
-        paired = all(any(side in str(name) for name in self.exam.example) for side in SIDES)
-        ours = type(self.exam.pipeline.collate).__module__.startswith(("trl.", "grader."))
-        if ids is None or ids.ndim != 2 or len(ids) != 2 * count or not paired:
+        count = len(batch.numbers)
+        if not all(any(side in str(name) for name in self.exam.example) for side in SIDES):
             return []
-        sides = _sides(ids, batch.array(MASK), _scored(batch))
-        halves, alternate = [sides[:count], sides[count:]], [sides[::2], sides[1::2]]
+        lines = self._lines(_with_labels(batch), USUAL)
+        if len(lines) != 2 * count:
+            return []
+        ours = type(self.exam.pipeline.collate).__module__.startswith(("trl.", "grader."))
+        halves, alternate = [lines[:count], lines[count:]], [lines[::2], lines[1::2]]
         return halves if ours else max(halves, alternate, key=_likeness)
 
     def raw(self, number: int) -> Mapping[str, Any]:
@@ -125,7 +143,7 @@ class Pairs(Input):
             stored = len(prompt) + max(len(chosen), len(rejected))
             if stored > self.limit or trl_trainer.method(self.exam.pipeline.trainer):
                 return stored > self.limit and chosen != rejected
-        ended = not self.exam.vocabulary.specials.isdisjoint(pair.chosen.ids[-2:])
+        ended = not self.exam.vocabulary.specials.isdisjoint(pair.chosen.ids[-2:].tolist())
         differ = "chosen" not in row or row["chosen"] != row["rejected"]
         return pair.same and differ and not ended
 
@@ -133,16 +151,7 @@ class Pairs(Input):
         if self.exam.tokenizer is None:
             return None
         pictures = [
-            transcript(
-                side.ids,
-                self.exam.tokenizer,
-                trained=None
-                if side.start is None
-                else [n >= side.start for n in range(len(side.ids))],
-                title=f"Row {pair.number}, {name}, as the model gets it",
-                mark=set(mark),
-                verb="scored",
-            )
+            side.picture(mark, f"Row {pair.number}, {name}, as the model gets it", "scored")
             for name, side in zip(SIDES, pair.sides, strict=True)
         ]
         return side_by_side(*pictures)
@@ -154,21 +163,14 @@ class Pairs(Input):
         return self.drawn(self.all[0])
 
 
-def _sides(ids: np.ndarray, mask: Any, scored: Any) -> list[Side]:
-    real = mask != 0 if mask is not None and mask.shape == ids.shape else np.ones(ids.shape, bool)
-    sides = []
-    for place, row in enumerate(ids):
-        start = None
-        if scored is not None and scored.shape == ids.shape:
-            start = int(np.append(scored[place][real[place]] != 0, True).argmax())
-        sides.append(Side(row[real[place]].tolist(), start))
-    return sides
+def _likeness(sides: list[list[Line]]) -> int:
+    pairs = zip(*sides, strict=True)
+    return sum(shared_length(a.tokens.tolist(), b.tokens.tolist()) for a, b in pairs)
 
 
-def _likeness(sides: list[list[Side]]) -> int:
-    return sum(shared_length(a.ids, b.ids) for a, b in zip(*sides, strict=True))
-
-
-def _scored(batch: Batch) -> Any:
-    labels = batch.array("labels")
-    return batch.array("completion_mask") if labels is None else labels != IGNORED
+def _with_labels(batch: Batch) -> Batch:
+    """TRL marks the scored tokens in a `completion_mask`, where others have labels."""
+    ids, scored = batch.tensor(IDS), batch.tensor("completion_mask")
+    if "labels" in batch.fields or ids is None or scored is None or ids.shape != scored.shape:
+        return batch
+    return batch.with_fields({"labels": ids.masked_fill(scored == 0, IGNORED)})

@@ -1,7 +1,7 @@
 """Token ids, with their mask and their labels."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -9,10 +9,11 @@ import numpy as np
 import torch
 
 from grader.diagnosis.cells import LABEL_NAMES
-from grader.diagnosis.inputs._lines import IDS, MASK, Line, ids_name, read_lines, run_length
 from grader.diagnosis.inputs.base import Input
-from grader.diagnosis.probes.chat_format import Speller
 from grader.diagnosis.repair import FailedRows
+from grader.diagnosis.rows.line import IDS, MASK, Line, about, ids_name
+from grader.diagnosis.rows.reading import read_lines, run_length
+from grader.diagnosis.rows.spelling import Speller
 from grader.diagnosis.tasks import CAUSAL, MASKED, SEQ2SEQ, TAG, Task
 from grader.diagnosis.wording import brief
 from grader.display.batch import draw
@@ -88,7 +89,7 @@ class Tokens(Input):
     def _beside_its_labels(self, line: Line, title: str) -> Picture:
         tokenizer = self.exam.tokenizer
         if tokenizer is None or self.task is TAG:
-            return draw(line.evidence().batch, tokenizer, title=title, row_numbers=[line.number])
+            return draw(line.as_batch(), tokenizer, title=title, row_numbers=[line.number])
         if self.task is not SEQ2SEQ or line.labels is None:
             label = "" if line.labels is None else f", with the label {brief(line.labels)}"
             return transcript(line.tokens.tolist(), tokenizer, title=title + label)
@@ -98,8 +99,7 @@ class Tokens(Input):
 
     @cached_property
     def lines(self) -> list[Line]:
-        pad, ends = self.exam.vocabulary.special("pad"), self.exam.vocabulary.ends
-        return read_lines(self.exam.batches, min(ends, default=None) if pad is None else pad, ends)
+        return read_lines(self.exam.batches, self.exam.vocabulary, self.speller)
 
     @cached_property
     def labelled(self) -> list[Line]:
@@ -140,12 +140,17 @@ class Tokens(Input):
     def _wordings(self) -> dict[str, dict[Line, str]]:
         return {}
 
+    @property
+    def ends(self) -> set[int]:
+        """The tokens that end a target."""
+        return self.exam.vocabulary.ends
+
     def learns_to_stop(self, line: Line) -> bool:
         words = self.exam.vocabulary
         # A chat template ends a turn with a token of its own, sometimes followed by a newline.
         closing = set(line.targets[-2:].tolist()) - {words.special("unk"), words.special("pad")}
         taught = line.labels[int(self.task is CAUSAL) :].tolist()
-        return bool(words.ends.intersection(taught) or closing & words.specials)
+        return bool(self.ends.intersection(taught) or closing & words.specials)
 
     @cached_property
     def decoder_lag(self) -> int | None:
@@ -162,10 +167,18 @@ class Tokens(Input):
                 return steps
         return None
 
-    def about(self, lines: list[Line], marks: Any = (), column: str = "") -> dict[str, Any]:
+    @cached_property
+    def opened_with_the_start(self) -> list[Line]:
+        """Lines whose labels begin with the token that the model starts its decoder from."""
+        model = self.exam.model
+        start = model.setting("decoder_start_token_id") if model else None
+        return [
+            x for x in self.trained if len(x.targets) > 1 and x.labels[0] == start != x.labels[1]
+        ]
+
+    def about(self, lines: Sequence[Line], marks: Any = (), column: str = "") -> dict[str, Any]:
         """Keywords for a finding about some lines' labels or `column`, with the first drawn."""
-        rows, evidence = [line.number for line in lines], lines[0].evidence(marks)
-        return {"column": column or self.exam.label_column, "rows": rows, "evidence": evidence}
+        return {"column": column or self.exam.label_column, **about(lines, marks)}
 
     def agreement(self, shift: int = 0) -> float:
         """The share of targets that equal the token `shift` places to their right."""

@@ -117,12 +117,12 @@ def renamed(chat):
     return [{**turn, "role": SHAREGPT[turn["role"]]} for turn in chat]
 
 
-@fault("unknown-roles", shows("<|im_start|>gpt"), False, True)
+@fault("wrong-roles", shows("<|im_start|>gpt"), False, True)
 def exported_roles(broken, packing):
     return sft([renamed(c) if broken else c for c in CHATS], packing=packing, max_length=128)
 
 
-@fault("unknown-roles", shows("<|im_start|>gpt"))
+@fault("wrong-roles", shows("<|im_start|>gpt"))
 def sharegpt_columns(broken):
     turns = [renamed(chat) if broken else chat for chat in CHATS]
     return sft(
@@ -130,19 +130,19 @@ def sharegpt_columns(broken):
     )
 
 
-@fault("unknown-roles", shows("<|im_start|>Assistant"))
+@fault("wrong-roles", shows("<|im_start|>Assistant"))
 def one_late_row(broken):
     rows = kit.chats(400, exchanges=1)
     rows[371][2]["role"] = "Assistant" if broken else "assistant"
     return sft(rows)
 
 
-@fault("unknown-roles", loses_answers)
+@fault("wrong-roles", loses_answers)
 def roles_that_the_template_drops(broken):
     return sft([renamed(c) if broken else c for c in CHATS], tokenizer=tokenizer_for("brackets"))
 
 
-@fault("unknown-roles", raises)
+@fault("wrong-roles", raises)
 def roles_that_the_template_refuses(broken):
     return raw([renamed(chat) if broken else chat for chat in chats()], tokenizer_for("gemma"))
 
@@ -192,14 +192,14 @@ def cut_by_hand(broken, family):
     )
 
 
-@fault("rows-filtered", loses_rows, 12, 44)
+@fault("answers-truncated", loses_rows, 12, 44)
 def long_prompts(broken, limit):
     if broken:
         needs_trl_1("TRL 0.24 drops no rows here")
     return sft(completions(), max_length=limit if broken else 128)
 
 
-@fault("rows-filtered", loses_rows, "dpo", "reward")
+@fault("answers-truncated", loses_rows, "dpo", "reward")
 def long_pairs(broken, method):
     if broken and method == "dpo":
         needs_trl_1("TRL 0.24 drops no rows here")
@@ -213,7 +213,7 @@ def another_models_template(broken):
     return sft([{"text": text} for text in writer.apply_chat_template(CHATS, tokenize=False)])
 
 
-@fault("dangling-header", shows("assistant\n<|im_end|>", "labels"))
+@fault("generation-prompt", shows("assistant\n<|im_end|>", "labels"))
 def cue_in_the_text(broken):
     template = kit.small_chat_tokenizer().apply_chat_template
     return sft(
@@ -231,7 +231,7 @@ def templated_content(broken):
     return sft(rows)
 
 
-@fault("end-of-turn-masked", trains_other_than_the_answers)
+@fault("eos-masked", trains_other_than_the_answers)
 def generation_block_too_short(broken):
     tokenizer = kit.small_chat_tokenizer()
     end = "{% endgeneration %}<|im_end|>" if broken else "<|im_end|>{% endgeneration %}"
@@ -243,7 +243,7 @@ def generation_block_too_short(broken):
     return sft(CHATS, tokenizer=tokenizer, assistant_only_loss=True)
 
 
-@fault("end-of-turn-masked", trains_other_than_the_answers, "headers", "brackets")
+@fault("eos-masked", trains_other_than_the_answers, "headers", "brackets")
 def one_token_short(broken, family):
     tokenizer = tokenizer_for(family)
     return by_hand([labelled(chat, tokenizer, short=broken) for chat in CHATS], tokenizer)
@@ -271,7 +271,7 @@ def miscounted(broken, how):
     )
 
 
-@fault("answers-not-found", lambda names: not any(texts(names, "labels")), "chat", "plain")
+@fault("all-labels-masked", lambda names: not any(texts(names, "labels")), "chat", "plain")
 def marker_out_of_context(broken, kind):
     tokenizer = kit.small_chat_tokenizer() if kind == "chat" else kit.gpt2_tokenizer(pad=True)
     marker = {"chat": (" assistant\n", "assistant\n"), "plain": ("### Reply:", " ### Reply:")}[kind]
@@ -349,7 +349,7 @@ def the_same_twice(broken, how):
     return reward(pairs) if how == "reward" else dpo(pairs)
 
 
-@fault("pairs-truncated", lambda names: len({text[:20] for text in texts(names)}) > 1)
+@fault("answers-truncated", lambda names: len({text[:20] for text in texts(names)}) > 1)
 def prompts_cut_unequally(broken):
     needs_trl_1("TRL 0.24 cuts inside its loss, where this proof can't look")
     return dpo(PAIRS, max_length=24 if broken else 128, truncation_mode="keep_end")
@@ -363,7 +363,7 @@ def scores(words):
     return proof
 
 
-@fault("answer-not-alone", scores("assistant"), "smollm", "headers")
+@fault("templated-twice", scores("assistant"), "smollm", "headers")
 def templated_apart_after_a_cue(broken, family):
     tokenizer = tokenizer_for(family)
     texts = [
@@ -376,7 +376,7 @@ def templated_apart_after_a_cue(broken, family):
     return dpo(texts if broken else PAIRS, tokenizer=tokenizer)
 
 
-@fault("answer-not-alone", scores("porch lamp"), "turns", "text")
+@fault("templated-twice", scores("porch lamp"), "turns", "text")
 def the_prompt_in_the_answers(broken, form):
     pairs = PAIRS if form == "turns" else as_text(PAIRS)
     return dpo(
@@ -401,7 +401,7 @@ def silence_is_chosen(broken, method):
     return {"dpo": dpo, "reward": reward}[method](pairs if broken else PAIRS)
 
 
-@fault("unknown-roles", shows("<|im_start|>gpt"), "dpo", "reward")
+@fault("wrong-roles", shows("<|im_start|>gpt"), "dpo", "reward")
 def exported_pairs(broken, method):
     if broken and method == "dpo":
         needs_trl_1("TRL 0.24 refuses these rows")
@@ -429,7 +429,7 @@ def by_hand_pairs_are_equal(names):
     return torch.equal(batch["input_ids_chosen"], batch["input_ids_rejected"])
 
 
-@fault("pairs-truncated", by_hand_pairs_are_equal)
+@fault("answers-truncated", by_hand_pairs_are_equal)
 def a_reward_loop_of_ones_own(broken):
     tokenizer = kit.small_chat_tokenizer()
 

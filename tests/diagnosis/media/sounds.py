@@ -41,12 +41,12 @@ def whisper_without_an_end(broken):
     )
 
 
-@fault("start-token-twice", silent=True)
+@fault("double-special-tokens", silent=True)
 def the_tutorials_bos(broken):
     return _whisper(start=50257 if broken else 50258)
 
 
-@fault("transcript-too-long")
+@fault("sequence-too-long")
 def one_late_long_transcript(broken):
     def lengthened(rows):
         ids = rows[0]["labels"]

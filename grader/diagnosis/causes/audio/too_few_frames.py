@@ -12,10 +12,11 @@ from grader.diagnosis.causes._media_fixes import without_rows
 from grader.diagnosis.cells import depth
 from grader.diagnosis.exam import Exam
 from grader.diagnosis.fix import Fix
-from grader.diagnosis.inputs._transcripts import Transcript, is_ctc, transcripts
+from grader.diagnosis.inputs._transcripts import is_ctc, transcripts
 from grader.diagnosis.inputs.audio import Audio, sound_name
 from grader.diagnosis.probes import private
 from grader.diagnosis.probes.model import Model
+from grader.diagnosis.rows.line import Line
 from grader.diagnosis.wording import count
 
 CAUSE = Cause(
@@ -62,7 +63,7 @@ def possible(sound, labels, frames_of=model.{private.COUNT_FRAMES.name}):
 """
 
 
-def _frames(model: Model, each: Transcript) -> int:
+def _frames(model: Model, each: Line) -> int:
     """How many frames the row's own sound makes, without what padding lends it."""
     batch, name = each.batch, sound_name(each.batch.fields) or ""
     values, mask = batch.tensor(name), batch.tensor("attention_mask")
@@ -73,7 +74,7 @@ def _frames(model: Model, each: Transcript) -> int:
     return max(0, int(private.COUNT_FRAMES.of(model.core)(torch.tensor(length))))
 
 
-def _needed(model: Model, each: Transcript) -> int:
+def _needed(model: Model, each: Line) -> int:
     """Labels that are padded with the blank need no frame for it."""
     letters = np.trim_zeros(each.targets - (model.setting("pad_token_id") or 0), "b")
     return len(letters) + int((letters[1:] == letters[:-1]).sum())

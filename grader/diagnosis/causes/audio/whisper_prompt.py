@@ -4,13 +4,13 @@ Where they differ, the model is trained under one heading and used under another
 """
 
 import re
-import unicodedata
 
 from grader.diagnosis.cause import Cause, Example, Findings, Severity, Stage
 from grader.diagnosis.exam import Exam
 from grader.diagnosis.fix import Fix
-from grader.diagnosis.inputs._transcripts import Transcript, about, decoded_transcripts, spoken
+from grader.diagnosis.inputs._transcripts import decoded_transcripts
 from grader.diagnosis.inputs.audio import Audio
+from grader.diagnosis.rows.line import Line, about
 
 CAUSE = Cause(
     "whisper-prompt",
@@ -66,34 +66,25 @@ def _heading(exam: Exam, audio: Audio) -> Findings:
     asked = (getattr(config, name, None) for name in ("language", "task"))
     language, task = (each.lower().strip("<|>") if isinstance(each, str) else "" for each in asked)
     language = TO_LANGUAGE_CODE.get(language, language)
+    faults: list[tuple[str, Severity]] = []
     for wanted, given in ((language, languages), (task, tasks)):
         if wanted and wanted not in given:
             seen = f"`<|{min(given)}|>`" if given else "no such token"
             message = f"`generate` will open with `<|{wanted}|>`, and the labels have {seen}."
-            yield CAUSE.finding(message, _FIX, "warning", **about(texts))
-            return
-    if (languages == {"en"} or tasks == {"translate"}) and not _is_latin(exam, texts):
-        message = (
-            "The labels' opening tokens ask for English, and their words are in another script."
-        )
-        yield CAUSE.finding(message, _FIX, "warning", **about(texts))
-    elif not named - {"endoftext", "startoftranscript"}:
+            faults.append((message, "warning"))
+    if not named - {"endoftext", "startoftranscript"}:
         message = "The labels have none of the opening tokens that `generate` will put before them."
-        yield CAUSE.finding(message, _FIX, "warning", **about(texts))
-    elif not languages:
+        faults.append((message, "warning"))
+    if not languages:
         message = "The labels name no language, and `generate` opens with one that it detects."
-        severity: Severity = "advice" if _is_latin(exam, texts) else "warning"
-        yield CAUSE.finding(message, _FIX, severity, **about(texts))
+        faults.append((message, "advice"))
+    for message, severity in faults[:1]:
+        yield CAUSE.finding(message, _FIX, severity, column="labels", **about(texts))
 
 
-def _named(exam: Exam, text: Transcript) -> set[str]:
+def _named(exam: Exam, text: Line) -> set[str]:
     """What the special tokens name, in the labels and in what the decoder is given."""
     given = text.batch.array("decoder_input_ids")
     ids = [*text.targets.tolist(), *([] if given is None else given[text.place].tolist())]
     tokens = exam.tokenizer.convert_ids_to_tokens([token for token in ids if token >= 0])
     return set(re.findall(r"<\|(\w+)\|>", "".join(map(str, tokens))))
-
-
-def _is_latin(exam: Exam, texts: list[Transcript]) -> bool:
-    letters = [letter for text in texts for letter in spoken(exam, text) if letter.isalpha()]
-    return sum("LATIN" in unicodedata.name(letter, "") for letter in letters) >= len(letters) / 2

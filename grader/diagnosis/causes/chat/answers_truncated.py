@@ -1,19 +1,29 @@
-"""Truncation cuts a chat from its end, which is where the answers are.
-
-A row that ends before its answer teaches only the prompt, and one that ends inside it teaches the
-model not to stop.
+"""Truncation cuts a row from its end, which is where the answers are. A row that ends before its
+answer teaches only the prompt, and one that ends inside it teaches the model not to stop. The two
+sides of a pair may be cut before they part. TRL's trainers drop the rows that `max_length` would
+leave without a target, and `RewardTrainer` every pair that is longer, without a word.
 """
 
-from grader.diagnosis.cause import Cause, Example, Findings, Stage
+from typing import Any
+
+import datasets
+
+from grader.diagnosis.cause import Cause, Example, Findings, NotExamined, Stage
 from grader.diagnosis.causes.chat._cures import LESSON, more_room
+from grader.diagnosis.causes.pairs._cures import STUCK
 from grader.diagnosis.exam import Exam
 from grader.diagnosis.fix import Fix
 from grader.diagnosis.inputs.chats import NOTABLE_SHARE, Chats, share
+from grader.diagnosis.inputs.pairs import Pairs
 from grader.diagnosis.inputs.tokens import MIN_ROWS, Line, Tokens
 from grader.diagnosis.probes import trl_trainer
-from grader.diagnosis.probes.conversation import Conversation
 from grader.diagnosis.probes.turns import whole_chats
+from grader.diagnosis.rows.chat import Chat
+from grader.diagnosis.rows.line import about
 from grader.diagnosis.tasks import CAUSAL, SEQ2SEQ
+from grader.diagnosis.wording import name_rows
+from grader.display.batch import draw
+from grader.display.columns import IGNORED
 from grader.display.style import Picture
 from grader.display.transcript import transcript
 
@@ -23,8 +33,21 @@ CAUSE = Cause(
     lesson=LESSON,
     cure="Raise `max_length`, or shorten long chats by whole exchanges.",
     rank=314,
-    explains=("all-labels-masked", "eos-missing", "eos-masked", "loss-not-finite", "no-gradient"),
-    symptoms=("The model never stops generating", "A chat model ignores what it was fine-tuned on"),
+    explains=(
+        "wrong-container",
+        "prompts-differ",
+        "all-labels-masked",
+        "eos-missing",
+        "eos-masked",
+        "loss-not-finite",
+        "no-gradient",
+    ),
+    symptoms=(
+        "The model never stops generating",
+        "A chat model ignores what it was fine-tuned on",
+        "An epoch has fewer steps than the data should give",
+        STUCK,
+    ),
     example=Example(
         """
           from transformers import DataCollatorForSeq2Seq
@@ -47,12 +70,12 @@ CAUSE = Cause(
 )
 
 
-def _keeps_an_answer(chat: Conversation) -> bool:
+def _keeps_an_answer(chat: Chat) -> bool:
     """A whole one, and one that is trained: an answer inside the prompt teaches nothing."""
     return any(a.closed and chat.trained[a.start : a.stop + 1].any() for a in chat.answers)
 
 
-def _with_what_was_lost(chats: Chats, chat: Conversation) -> Picture:
+def _with_what_was_lost(chats: Chats, chat: Chat) -> Picture:
     for turns in whole_chats(chats.raw(chat.number))[:1]:
         try:
             ids = chat.format.tokenizer.encode(chat.format.render(turns), add_special_tokens=False)
@@ -108,7 +131,7 @@ def _cut_at_the_start(exam: Exam, chats: Chats) -> Findings:
             "wasn't asked.",
             more_room(exam),
             "warning",
-            **chats.about(unasked),
+            **about(unasked),
         )
 
 
@@ -148,3 +171,71 @@ def _cut_in_plain_text(exam: Exam, tokens: Tokens) -> Findings:
             "warning",
             **tokens.about(cut),
         )
+
+
+@CAUSE.rule(Stage.CONTENT, reads=Pairs)
+def _cut_in_pairs(exam: Exam, pairs: Pairs) -> Findings:
+    cut = [pair for pair in pairs.all if pairs.is_cut(pair)]
+    effects = {
+        "the same tokens on both sides. They have a loss of ln 2 = 0.6931, and no gradient": [
+            pair for pair in cut if pair.same
+        ],
+        "more of the prompt on one side than on the other, so the two answer different questions": [
+            pair for pair in cut if pair.chosen.start != pair.rejected.start
+        ],
+    }
+    effect, spoilt = max(effects.items(), key=lambda item: len(item[1]))
+    if spoilt:
+        yield CAUSE.finding(
+            f"Cut at {pairs.limit:,} tokens, {len(spoilt):,} of the {len(pairs.all):,} pairs tried "
+            f"have {effect}.",
+            more_room(exam),
+            "warning" if share(spoilt, pairs.all) >= NOTABLE_SHARE else "advice",
+            **pairs.about(spoilt),
+        )
+
+
+def _why_dropped(row: Any, limit: int) -> str | None:
+    """None if it wasn't TRL that dropped this row."""
+    if "prompt_ids" in row:
+        return "the prompt alone fills" if len(row["prompt_ids"]) >= limit else None
+    if longest := max(len(trl_trainer.ids_of(row, side)) for side in ("chosen", "rejected")):
+        return "one side is longer than" if longest > limit else None
+    masked = set(row.get("labels", [0])) <= {IGNORED}
+    return "no target is left within" if masked and len(row["input_ids"]) == limit else None
+
+
+@CAUSE.rule(Stage.DATA)
+def _all_dropped(exam: Exam) -> Findings:
+    if hasattr(exam.pipeline.data, "num_rows") and not exam.pipeline.data.num_rows:
+        yield from _some_dropped(exam)
+
+
+@CAUSE.rule(Stage.ROWS)
+def _some_dropped(exam: Exam) -> Findings:
+    trainer, data = exam.pipeline.trainer, exam.pipeline.data
+    limit = trl_trainer.option(trainer, "max_length")
+    if limit and isinstance(data, datasets.IterableDataset):
+        why = "TRL drops rows that `max_length` ruins, and from a stream they can't be counted."
+        yield NotExamined("rows that TRL dropped", why)
+    numbers, rows = trl_trainer.filtered_out(trainer, data)
+    if not limit or not len(numbers) or not (reason := _why_dropped(rows[0], limit)):
+        return
+    if not _why_dropped(rows[-1], limit):
+        return
+    total = len(data) + len(numbers)
+    serious = len(numbers) / total >= NOTABLE_SHARE
+    yield CAUSE.finding(
+        f"{type(trainer).__name__} has dropped {len(numbers):,} of your {total:,} rows, because "
+        f"{reason} `max_length={limit}`. In the data that you passed in, that is "
+        f"{name_rows(numbers.tolist())}. The model never sees your longest examples.",
+        more_room(exam),
+        "error" if not len(data) else "warning" if serious else "advice",
+        evidence=draw(
+            _tokens_of(rows[0]), exam.tokenizer, title=f"Row {numbers[0]}, as TRL judged it"
+        ),
+    )
+
+
+def _tokens_of(row: Any) -> dict[str, Any]:
+    return {name: row[name] for name in row if name.endswith("_ids") or name == "labels"}

@@ -12,7 +12,8 @@ from grader.diagnosis.exam import Exam
 from grader.diagnosis.fix import Fix
 from grader.diagnosis.inputs.chats import Chats, share
 from grader.diagnosis.inputs.tokens import MOST
-from grader.diagnosis.probes.chat_format import ChatFormat
+from grader.diagnosis.rows.chat_format import ChatFormat
+from grader.diagnosis.rows.line import about
 from grader.diagnosis.tasks import CLASSIFY
 
 CAUSE = Cause(
@@ -21,7 +22,7 @@ CAUSE = Cause(
     lesson=LESSON,
     cure="Write the rows as turns, and use `tokenizer.apply_chat_template`.",
     rank=306,
-    explains=("eos-missing", "no-answer", "end-of-turn-missing", "marker-split"),
+    explains=("eos-missing", "no-answer", "marker-split"),
     symptoms=("A chat model ignores what it was fine-tuned on",),
     example=Example(
         """
@@ -50,8 +51,6 @@ _OTHER_TEMPLATES = re.compile(
     rf"(?i)###\s*({_SPEAKERS})\s*(:|\n)|\[/?INST\]|<\|?({_SPEAKERS})\|?>|<\|im_start\|>"
     r"|<start_of_turn>|<\|start_header_id\|>"
 )
-# A name and a colon may as well be a task's own wording.
-_PLAIN_SPEAKERS = re.compile(r"(?is)\b(human|user|question)\s*:.*\b(assistant|answer|bot)\s*:")
 
 
 def _was_taught_its_template(exam: Exam, format: ChatFormat) -> bool:
@@ -74,22 +73,18 @@ def _markers_of_another(exam: Exam) -> Findings:
     if exam.model_task is CLASSIFY:
         return
     plain = [text for text in chats.sequences if not text.answers and not text.starts_whole]
-    for pattern in (_OTHER_TEMPLATES, _PLAIN_SPEAKERS):
-        marked = [text for text in plain if pattern.search(text.text)]
-        if chats.format is None or share(marked, chats.sequences) < MOST:
-            continue
-        sure = pattern is _OTHER_TEMPLATES and _was_taught_its_template(exam, chats.format)
-        start, stop = marked[0].spans(pattern)[0]
-        stop = stop if pattern is _OTHER_TEMPLATES else start + 2
-        yield CAUSE.finding(
-            f"The rows mark their turns with {marked[0].spelled(start, stop)}, and never with this "
-            f"tokenizer's `{chats.format.header_text}`. `apply_chat_template`, and every server "
-            "that uses it, will ask the model in a format that it wasn't fine-tuned on.",
-            Fix(upstream=_AS_TURNS),
-            "warning" if sure else "advice",
-            **chats.about(marked, range(start, stop)),
-        )
+    marked = [text for text in plain if _OTHER_TEMPLATES.search(text.text)]
+    if chats.format is None or share(marked, chats.sequences) < MOST:
         return
+    start, stop = marked[0].spans(_OTHER_TEMPLATES)[0]
+    yield CAUSE.finding(
+        f"The rows mark their turns with {marked[0].spelled(start, stop)}, and never with this "
+        f"tokenizer's `{chats.format.header_text}`. `apply_chat_template`, and every server "
+        "that uses it, will ask the model in a format that it wasn't fine-tuned on.",
+        Fix(upstream=_AS_TURNS),
+        "warning" if _was_taught_its_template(exam, chats.format) else "advice",
+        **about(marked, range(start, stop)),
+    )
 
 
 _AS_TURNS = """\

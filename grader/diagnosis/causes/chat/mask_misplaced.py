@@ -15,7 +15,8 @@ from grader.diagnosis.exam import Exam
 from grader.diagnosis.fix import Fix
 from grader.diagnosis.inputs.chats import NOTABLE_SHARE, Chats, share
 from grader.diagnosis.inputs.tokens import MIN_ROWS, NEARLY_ALL, Line, Tokens
-from grader.diagnosis.probes.conversation import Conversation
+from grader.diagnosis.rows.chat import Chat
+from grader.diagnosis.rows.line import about
 from grader.diagnosis.tasks import CAUSAL
 from grader.display.columns import IGNORED
 
@@ -25,14 +26,7 @@ CAUSE = Cause(
     lesson=LESSON,
     cure="Count a prompt's tokens as the template writes them, for each answer in turn.",
     rank=332,
-    explains=(
-        "end-of-turn-masked",
-        "eos-missing",
-        "eos-masked",
-        "all-labels-masked",
-        "answers-not-found",
-        "prompt-seam",
-    ),
+    explains=("eos-masked", "eos-missing", "all-labels-masked", "prompt-seam"),
     symptoms=("A model's replies lack their first words", "The loss falls, but the model is poor"),
     example=Example(
         """
@@ -69,7 +63,7 @@ input_ids = prompt_ids + answer_ids
 labels = [-100] * len(prompt_ids) + answer_ids  # and pad both on the same side"""
 
 
-def _fault(chat: Conversation) -> tuple[str, np.ndarray] | None:
+def _fault(chat: Chat) -> tuple[str, np.ndarray] | None:
     """What is wrong, and where. Training every turn, or only the later answers, is a choice."""
     trained, asked = chat.trained, chat.user_words
     answers = [a.start + np.flatnonzero(chat.words[a.start : a.stop]) for a in chat.answers]
@@ -102,7 +96,7 @@ def _fault(chat: Conversation) -> tuple[str, np.ndarray] | None:
     return None
 
 
-def _ends_in_mid_turn(chat: Conversation) -> bool:
+def _ends_in_mid_turn(chat: Chat) -> bool:
     """To mask the system turn, or the headers, is a choice. To mask half of one is a miscount."""
     first = int((chat.trained & chat.words).argmax())
     masked = int(chat.trained[1:].argmax()) + 1
@@ -123,15 +117,13 @@ def _beside_the_answers(exam: Exam, chats: Chats) -> Findings:
         "row has: without the template, or with a BOS or padding more or less.",
         relabel(chats),
         "warning",
-        **chats.about(list(faults), where),
+        **about(list(faults), where),
     )
 
 
-def _off_the_cue(tokens: Tokens, line: Line) -> tuple[str, range] | None:
+def _off_the_cue(line: Line) -> tuple[str, range] | None:
     """How the first target misses the place where a plain text's answer begins."""
-    pieces = tokens.speller.pieces(line.tokens.tolist())
-    trained, ends = line.labels[line.real] != IGNORED, np.cumsum(list(map(len, pieces)))
-    cues = [np.searchsorted(ends, m.span(), side="right") for m in _CUE.finditer("".join(pieces))]
+    pieces, trained, cues = line.pieces, line.trained, line.spans(_CUE)
     first = int(trained[1:].argmax()) + 1
     if not cues:
         return None
@@ -158,7 +150,7 @@ def _beside_a_cue(exam: Exam, tokens: Tokens) -> Findings:
     # A flattened row holds several prompts, and masks the first token of each.
     lines = [x for x in tokens.sample if x in trained and "position_ids" not in x.batch.fields]
     lines = [line for line in lines if len(line.targets) < len(line.tokens) - 2]
-    faults = {line: fault for line in lines if (fault := _off_the_cue(tokens, line))}
+    faults = {line: fault for line in lines if (fault := _off_the_cue(line))}
     if len(lines) < MIN_ROWS or len(faults) <= len(lines) / 2:
         return
     # Masks that all end after the same token end at a cue, though not at one that we know.

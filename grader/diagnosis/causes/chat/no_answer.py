@@ -1,27 +1,34 @@
-"""A chat without an assistant's turn teaches no answer.
-
-One with an empty turn is worse: it teaches the model to say nothing.
+"""A chat without an assistant's turn teaches no answer. An empty answer is worse: it teaches the
+model to say nothing. So does a transcript that cleaning has left no word of.
 """
 
-import numpy as np
-
-from grader.diagnosis.cause import Cause, Example, Findings, Stage
+from grader.diagnosis.cause import Cause, Example, Findings, Severity, Stage
 from grader.diagnosis.causes.chat._cures import LESSON, on_raw_rows, raw_columns
 from grader.diagnosis.exam import Exam
 from grader.diagnosis.fix import Fix
-from grader.diagnosis.inputs.chats import Chats
-from grader.diagnosis.inputs.pairs import Pair, Pairs
-from grader.diagnosis.probes.conversation import Conversation
+from grader.diagnosis.inputs._transcripts import Targets, Transcripts
+from grader.diagnosis.inputs.chats import NOTABLE_SHARE, Chats
+from grader.diagnosis.inputs.pairs import Pairs
+from grader.diagnosis.inputs.tokens import MIN_ROWS, Tokens
+from grader.diagnosis.rows.chat import Chat
+from grader.diagnosis.rows.line import Line, about
+from grader.diagnosis.tasks import CAUSAL, SEQ2SEQ
 from grader.diagnosis.wording import name_rows
 
 CAUSE = Cause(
     "no-answer",
-    "Some chats have no answer, or an empty one",
+    "Some rows have no answer, or an empty one",
     lesson=LESSON,
-    cure="Find where the answers were lost, or drop those chats.",
+    cure="Find where the answers were lost, or drop those rows.",
     rank=312,
-    explains=("all-labels-masked", "eos-missing", "loss-not-finite", "no-gradient"),
-    symptoms=("A chat model's replies are empty",),
+    explains=(
+        "all-labels-masked",
+        "eos-missing",
+        "loss-not-finite",
+        "no-gradient",
+        "whisper-prompt",
+    ),
+    symptoms=("A chat model's replies are empty", "A speech model learns to write nothing"),
     example=Example(
         """
           from transformers import DataCollatorForSeq2Seq
@@ -47,8 +54,44 @@ CAUSE = Cause(
 )
 
 
-def _empty_answers(chat: Conversation) -> list[int]:
-    return [a.stop for a in chat.answers if a.empty and a.closed and a is not chat.dangling]
+# Some recordings of noise without words are added on purpose, against made-up text.
+MAX_SILENT_TRANSCRIPTS = 0.2
+_FIND_THEM = Fix(
+    upstream="# Print one before and after you prepare it. Then drop what is truly empty:\n"
+    "dataset = dataset.filter(lambda row: bool(row[column].strip()))"
+)
+
+
+def _says_nothing(exam: Exam, line: Line) -> bool:
+    if isinstance(line, Chat) and line.answers:
+        return any(a.empty and a.closed and a is not line.dangling for a in line.answers)
+    unknown = {exam.vocabulary.special("unk")} - exam.vocabulary.ends
+    has_targets = line.is_transcript or len(line.targets) > 0
+    return (
+        has_targets and unknown.isdisjoint(line.targets.tolist()) and not line.target_text.strip()
+    )
+
+
+def _plain_answers(tokens: Tokens) -> list[Line]:
+    """Targets that reach their end. A causal row at the greatest length may have been cut."""
+    trained = set(tokens.trained) if tokens.task in (CAUSAL, SEQ2SEQ) else set()
+    lines = [x for x in tokens.sample if x in trained and x.targets[-1] in tokens.ends]
+    longest = max((len(line.tokens) for line in lines), default=0)
+    whole = [line for line in lines if tokens.task is SEQ2SEQ or 2 < len(line.tokens) < longest]
+    return whole if len(lines) >= MIN_ROWS else []
+
+
+def _answers(exam: Exam) -> tuple[str, list[Line]]:
+    """What the answers are called in this kind of data, and the lines that hold them."""
+    targets, chats, pairs = Targets.of(exam), Chats.of(exam), Pairs.of(exam)
+    if pairs.present:
+        # An empty rejected answer teaches something true.
+        return "chosen answer", [pair.chosen for pair in pairs.all if not pair.same]
+    if chats.all:
+        return "assistant's turn", [chat for chat in chats.whole if chat.answers]
+    if isinstance(targets, Transcripts):
+        return "transcript", targets.lines
+    return "target", _plain_answers(targets)
 
 
 def _keep(chats: Chats, test: str) -> str:
@@ -56,22 +99,30 @@ def _keep(chats: Chats, test: str) -> str:
     return test.format(turns=f'row[{column!r}] if turn["role"] == "assistant"')
 
 
-@CAUSE.rule(Stage.CONTENT, reads=Chats)
-def _empty(exam: Exam, chats: Chats) -> Findings:
-    if empty := [chat for chat in chats.whole if _empty_answers(chat)]:
-        stored = chats.turns.with_empty_answers if chats.turns else []
-        rows = sorted({*stored, *(chat.number for chat in empty)})
-        keep = _keep(
-            chats,
-            'all((turn["content"] or "").strip() or turn.get("tool_calls") for turn in {turns})',
-        )
-        yield CAUSE.finding(
-            f"In {name_rows(rows)}, an assistant's turn ends as soon as it begins. The model "
-            "learns to say nothing. If the answers exist, they were lost before the template.",
-            on_raw_rows(exam, keep=keep),
-            "warning",
-            **chats.about(empty, _empty_answers(empty[0])) | {"rows": rows},
-        )
+@CAUSE.rule(Stage.CONTENT)
+def _empty(exam: Exam) -> Findings:
+    if exam.tokenizer is None or not exam.trains:
+        return
+    (what, lines), chats = _answers(exam), Chats.of(exam)
+    if not (empty := [line for line in lines if _says_nothing(exam, line)]):
+        return
+    rows, fix = {line.number for line in empty}, _FIND_THEM
+    severity: Severity = "warning"
+    if what == "assistant's turn":
+        rows.update(chats.turns.with_empty_answers if chats.turns else [])
+        said = '(turn["content"] or "").strip() or turn.get("tool_calls")'
+        fix = on_raw_rows(exam, keep=_keep(chats, f"all({said} for turn in {{turns}})"))
+    elif what == "transcript" and len(empty) <= MAX_SILENT_TRANSCRIPTS * len(lines):
+        severity = "advice"
+    elif what == "target" and len(empty) < NOTABLE_SHARE * len(lines):
+        return
+    yield CAUSE.finding(
+        f"In {name_rows(sorted(rows))}, the {what} is empty, so the model learns to say nothing. "
+        "If there were words, they were lost before the row was tokenized.",
+        fix,
+        severity,
+        **about(empty) | {"rows": sorted(rows)},
+    )
 
 
 @CAUSE.rule(Stage.CONTENT, reads=Chats)
@@ -90,31 +141,5 @@ def _absent(exam: Exam, chats: Chats) -> Findings:
             f"The assistant says nothing in {name_rows(rows)}, so there is no answer to learn.",
             on_raw_rows(exam, keep=_keep(chats, "any(True for turn in {turns})")),
             "warning",
-            **chats.about(silent) | {"rows": rows},
+            **about(silent) | {"rows": rows},
         )
-
-
-@CAUSE.rule(Stage.CONTENT, reads=Pairs)
-def _nothing_is_preferred(exam: Exam, pairs: Pairs) -> Findings:
-    """An empty rejected answer teaches something true. An empty chosen one doesn't."""
-    if exam.tokenizer is None:
-        return
-    silent = [pair for pair in pairs.all if not pair.same and _says_nothing(exam, pair)]
-    if silent:
-        yield CAUSE.finding(
-            f"The chosen answer is empty in {name_rows([pair.number for pair in silent])}. The "
-            "model learns to prefer saying nothing.",
-            Fix(upstream="# Find where `chosen` lost its text, or drop those pairs."),
-            "warning",
-            **pairs.about(silent),
-        )
-
-
-def _says_nothing(exam: Exam, pair: Pair) -> bool:
-    ids, start = pair.chosen.ids, pair.chosen.start
-    if format := Chats.of(exam).format:
-        chat = Conversation(format, pair.number, np.array(ids))
-        if chat.answers:
-            return chat.answers[-1].empty and chat.answers[-1].closed and not chat.dangling
-    said = exam.tokenizer.decode(ids[start:], skip_special_tokens=True)
-    return start is not None and start < len(ids) and not said.strip()

@@ -15,6 +15,7 @@ from grader.diagnosis.inputs.chats import Chats
 from grader.diagnosis.inputs.tokens import MIN_ROWS, MOST, NEARLY_ALL, Tokens
 from grader.diagnosis.probes import trl_trainer
 from grader.diagnosis.probes.turns import is_turns, whole_chats
+from grader.diagnosis.rows.line import about
 from grader.diagnosis.tasks import CAUSAL
 from grader.display.columns import IGNORED
 from grader.display.transcript import shared_length, transcript
@@ -78,7 +79,6 @@ def _first_word_masked(exam: Exam, tokens: Tokens) -> Findings:
         return
     if _usual_share(words) > MOST and not _spaced_in_the_raw_row(exam, line.number):
         return
-    trained = (line.labels != IGNORED)[line.real].tolist()
     yield CAUSE.finding(
         f"After {cue!r}, one more word is masked: {exam.vocabulary.spell(words[0])} in row "
         f"{line.number}. The prompt seems to end in a space, which is a token when the prompt is "
@@ -87,12 +87,7 @@ def _first_word_masked(exam: Exam, tokens: Tokens) -> Findings:
         Fix(batch=_ONE_EARLIER),
         "warning",
         rows=[line.number for line in starts],
-        evidence=transcript(
-            line.tokens.tolist(),
-            exam.tokenizer,
-            trained=trained,
-            mark=[int(line.real[:at].sum()) - 1],
-        ),
+        evidence=line.picture([int(line.real[:at].sum()) - 1]),
     )
 
 
@@ -162,5 +157,5 @@ def _cue_is_no_prefix(exam: Exam, chats: Chats) -> Findings:
             "the model is trained after another text than it is asked with.",
             Fix(upstream="# Have the template write the same in both cases."),
             "warning",
-            **chats.about(chats.all[:1]) | {"rows": []},
+            **about(chats.all[:1]) | {"rows": []},
         )

@@ -1,6 +1,6 @@
-"""A template expects a list of dicts, each with a `role` and text as its `content`.
-
-Many also insist that the user and the assistant take turns, and some have no system turn.
+"""A template expects a list of dicts, each with a `role` and text as its `content`. Many also
+insist that the user and the assistant take turns, and some have no system turn. Base models come
+without any template, since they were never taught a format for turns.
 """
 
 import json
@@ -19,11 +19,11 @@ from grader.diagnosis.wording import brief, listed, name_rows
 
 CAUSE = Cause(
     "template-refuses",
-    "The chat template can't write some rows",
+    "The chat template is missing, or can't write some rows",
     lesson=LESSON,
     cure="Give it a list of turns with text in `content`, in the order of roles that it allows.",
     rank=103,
-    messages=("can only concatenate str",),
+    messages=("tokenizer.chat_template is not set", "can only concatenate str"),
     example=Example(
         """
           from transformers import DataCollatorForSeq2Seq
@@ -45,6 +45,12 @@ CAUSE = Cause(
     ),
 )
 
+_CHATML = """\
+# Best, load the model's instruct version instead. To teach a base model ChatML:
+tokenizer.chat_template = (
+    "{% for turn in messages %}{{ '<|im_start|>' + turn.role + '\\n' + turn.content + eos_token }}"
+    "{% endfor %}{% if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}"
+)"""
 _JOIN_PARTS = """\
 def as_text(content):
     return content if isinstance(content, str) else "".join(p.get("text") or "" for p in content)
@@ -103,6 +109,13 @@ def _takes_system_turns(chats: Chats) -> bool:
 @CAUSE.rule(Stage.READ_FAILED)
 @CAUSE.rule(Stage.COLLATE_FAILED)
 def _inside_the_template(exam: Exam, failure: Failure) -> Findings:
+    if CAUSE.messages[0] in str(failure.error):
+        yield CAUSE.finding(
+            "`apply_chat_template` is called, but `tokenizer.chat_template` is `None`. A base "
+            "model has never been taught a format for turns.",
+            Fix(setup=_CHATML),
+        )
+        return
     if not failure.bad or not _raised_by_a_template(failure.error):
         return
     chats, number = Chats.of(exam), failure.bad[0]

@@ -1,28 +1,30 @@
-"""A template is for one whole chat.
-
-Applied to text that has been through it, or to a prompt and its answer apart, it writes headers and
-system turns where none belong.
+"""A template is for one whole chat. Applied to text that has been through it, or to a prompt and
+its answer apart, it writes headers, system turns or a BOS where none belong. In a pair, an answer
+that is a whole chat repeats the prompt.
 """
 
 from grader.diagnosis.cause import Cause, Example, Findings, Stage
 from grader.diagnosis.causes.chat._cures import LESSON
 from grader.diagnosis.exam import Exam
 from grader.diagnosis.fix import Fix
-from grader.diagnosis.inputs.chats import Chats
-from grader.diagnosis.probes.conversation import Conversation
+from grader.diagnosis.inputs.chats import NOTABLE_SHARE, Chats, share
+from grader.diagnosis.inputs.pairs import Pairs
+from grader.diagnosis.rows.chat import Chat
+from grader.diagnosis.rows.line import Line, about
 
 CAUSE = Cause(
     "templated-twice",
-    "A turn holds a header of its own",
+    "A turn holds a header, or a whole chat, of its own",
     lesson=LESSON,
     cure="Keep plain text in `content`, and apply the template once, to the whole chat.",
     rank=305,
     explains=(
         "no-answer",
         "mask-misplaced",
-        "end-of-turn-missing",
-        "dangling-header",
+        "eos-missing",
+        "generation-prompt",
         "double-special-tokens",
+        "prompt-seam",
     ),
     symptoms=("A chat model writes headers in its replies",),
     example=Example(
@@ -47,8 +49,66 @@ CAUSE = Cause(
     ),
 )
 
+# An answer may well open with a shorter prompt's words.
+MIN_REPEATED_CHARACTERS = 16
+_AS_TURNS = """\
+# Give the trainer turns, and let it apply the template. The shared ones go in `prompt` alone:
+row = {
+    "prompt": [{"role": "user", "content": question}],
+    "chosen": [{"role": "assistant", "content": better}],
+    "rejected": [{"role": "assistant", "content": worse}],
+}"""
 
-def _inner_header(chat: Conversation) -> int | None:
+
+def _extra(exam: Exam, side: Line) -> str | None:
+    """What the scored tokens begin with, if that is no answer."""
+    if not side.start or side.start >= len(side.ids):
+        return None
+    format = Chats.of(exam).format
+    prompt, answer = side.ids[: side.start].tolist(), side.ids[side.start :].tolist()
+    asked, said = (side.speller.words(ids).strip() for ids in (prompt, answer))
+    if len(asked) >= MIN_REPEATED_CHARACTERS and said.startswith(asked):
+        return "the prompt all over again"
+    opens = answer[0] == exam.vocabulary.special("bos") and answer[0] not in exam.vocabulary.ends
+    if opens and (format is None or format.bos.match(format.speller.piece(answer[0]))):
+        return "a BOS token of its own"
+    if format is None or answer[0] in format.closers:
+        return None
+    before, after = ("".join(format.speller.pieces(ids)) for ids in (prompt, answer))
+    cued = any(match.end() == len(before) for match in format.header.finditer(before))
+    if format.header.match(after.lstrip()):
+        return "a second header" if cued else None
+    # Where the prompt's cue and the answer part inside a header, TRL moves the seam there.
+    seam = "".join(format.speller.pieces(prompt[-1:])) + after
+    if format.opening.match(after) or (prompt[-1] in format.markers and format.opening.match(seam)):
+        return "a system's or user's turn"
+    return None
+
+
+@CAUSE.rule(Stage.CONTENT, reads=Pairs)
+def _begins_with_something_else(exam: Exam, pairs: Pairs) -> Findings:
+    if exam.tokenizer is None:
+        return
+    found = {
+        pair: (name, extra, side.start)
+        for pair in pairs.all
+        for name, side in (("rejected", pair.rejected), ("chosen", pair.chosen))
+        if (extra := _extra(exam, side))
+    }
+    if share(list(found), pairs.all) >= NOTABLE_SHARE:
+        pair, (name, extra, start) = next(iter(found.items()))
+        yield CAUSE.finding(
+            f"In row {pair.number}, what is scored as the {name} answer begins with {extra}. "
+            "Either the template was applied to the prompt and the answers apart, or the answers "
+            "hold other turns than the assistant's. The model is tuned on a conversation that "
+            "never takes place.",
+            Fix(upstream=_AS_TURNS),
+            "warning",
+            **pairs.about(list(found), [start]),
+        )
+
+
+def _inner_header(chat: Chat) -> int | None:
     """Where a header, or a whole new chat, begins in place of a turn's content."""
     format = chat.format
     if not format.closers:
@@ -65,7 +125,7 @@ def _inner_header(chat: Conversation) -> int | None:
     return None
 
 
-def _new_start(chat: Conversation) -> int | None:
+def _new_start(chat: Chat) -> int | None:
     """Where the first answer is preceded by a second beginning of the chat."""
     if not chat.answers or not len(chat.user_words):
         return None
@@ -90,5 +150,5 @@ def _header_in_a_turn(exam: Exam, chats: Chats) -> Findings:
                 "text = tokenizer.apply_chat_template(prompt + answer, tokenize=False)"
             ),
             "warning",
-            **chats.about(list(found), [at, at + 1]),
+            **about(list(found), [at, at + 1]),
         )

@@ -13,6 +13,7 @@ from grader.diagnosis.exam import Exam
 from grader.diagnosis.fix import Fix
 from grader.diagnosis.inputs.chats import Chats
 from grader.diagnosis.probes.turns import whole_chats
+from grader.diagnosis.rows.line import about
 from grader.diagnosis.wording import listed
 
 CAUSE = Cause(
@@ -92,6 +93,6 @@ def _written_as_null(exam: Exam, chats: Chats) -> Findings:
                 "`None`. The model learns to write arguments that the tool doesn't have.",
                 Fix(upstream=_AS_JSON),
                 "warning",
-                **chats.about([chat]),
+                **about([chat]),
             )
             return

@@ -12,8 +12,9 @@ from grader.diagnosis.causes.chat._cures import LESSON
 from grader.diagnosis.exam import Exam
 from grader.diagnosis.fix import Fix
 from grader.diagnosis.inputs.chats import Chats
-from grader.diagnosis.probes.chat_format import ChatFormat
 from grader.diagnosis.probes.turns import whole_chats
+from grader.diagnosis.rows.chat_format import ChatFormat
+from grader.diagnosis.rows.line import about
 
 CAUSE = Cause(
     "turn-not-rendered",
@@ -93,7 +94,7 @@ def _makes_no_difference(exam: Exam, chats: Chats) -> Findings:
                     "# of a user's or assistant's turn. Or choose a model whose template writes it."
                 ),
                 "warning",
-                **chats.about([chat]),
+                **about([chat]),
             )
             return
 
@@ -127,6 +128,6 @@ def _part_of_an_answer(exam: Exam, chats: Chats) -> Findings:
                     "leaves that out. If it is reasoning, the model learns to answer without any.",
                     Fix(upstream="# Train with a template that writes the whole answer."),
                     "warning",
-                    **chats.about([chat]),
+                    **about([chat]),
                 )
                 return

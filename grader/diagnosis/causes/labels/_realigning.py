@@ -3,7 +3,7 @@
 from grader.diagnosis.cells import Cells, fields, is_text, leaves
 from grader.diagnosis.exam import Exam
 from grader.diagnosis.fix import Fix
-from grader.diagnosis.inputs.tokens import IDS
+from grader.diagnosis.inputs.tokens import IDS, MASK
 from grader.display.columns import IGNORED, is_sequence
 
 _FIRST_PIECES = """\
@@ -37,13 +37,19 @@ def _targets(exam: Exam, row: Cells) -> list[int]:
     return [label for label in leaves(row[exam.label_column]) if label != IGNORED]
 
 
+def _length(row: Cells) -> int:
+    return sum(leaves(row[MASK])) if MASK in row else len(leaves(row[IDS]))
+
+
 def aligned_tags(exam: Exam) -> Fix:
     rows, labels = _some_rows(exam), exam.label_column
     for name, value in rows[0].items() if rows else ():
         listed = is_sequence(value) and is_text(value)
         if listed and all(len(row[name]) == len(_targets(exam, row)) for row in rows):
             return Fix(row=_FIRST_PIECES.format(labels=labels, find=_FROM_WORDS.format(words=name)))
-    if rows and exam.tokenizer is not None:
+    # Where a class fills a row up, nothing shows which of its tags are the words'.
+    filled = all(len(_targets(exam, row)) >= _length(row) for row in rows)
+    if rows and exam.tokenizer is not None and not filled:
         model = getattr(getattr(exam.tokenizer, "backend_tokenizer", None), "model", None)
         marks_later_pieces = getattr(model, "continuing_subword_prefix", "") == "##"
         starts = (

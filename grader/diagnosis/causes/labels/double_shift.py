@@ -86,15 +86,14 @@ def _shifted_by_hand(exam: Exam, tokens: Tokens) -> Findings:
 @CAUSE.rule(Stage.CONTENT, reads=Tokens, tasks=[SEQ2SEQ])
 def _shifted_for_the_decoder(exam: Exam, tokens: Tokens) -> Findings:
     lines, words = tokens.labelled, exam.vocabulary
-    start = exam.model.setting("decoder_start_token_id") if exam.model else None
     if tokens.decoder_lag == 2:
         message = (
             "`decoder_input_ids` lags two steps behind `labels`, so the model is "
             "trained to predict the token after next."
         )
         yield CAUSE.finding(message, OWN_DECODER_INPUTS, **tokens.about(lines))
-    opens = all(len(x.targets) > 1 and x.labels[0] == start != x.labels[1] for x in lines)
-    if lines and opens and start not in (words.special("bos"), words.special("cls")):
+    opens = lines and tokens.opened_with_the_start == lines
+    if opens and lines[0].labels[0] not in (words.special("bos"), words.special("cls")):
         message = (
             "The labels begin with the decoder's start token, as if shifted already, "
             "and the model shifts them again."

@@ -1,5 +1,6 @@
-"""Where the end-of-text token also serves as padding, masking the padding by its id masks every
-text's end too. The model is never asked to produce that token, so it doesn't learn to stop.
+"""A model stops by writing its end-of-text token, or a chat's end-of-turn token. Where that token
+also serves as padding, masking the padding by its id masks every text's end too. So does a mask,
+or a template's `{% generation %}` block, that ends just before it.
 """
 
 import numpy as np
@@ -9,8 +10,11 @@ from grader.diagnosis.causes._fixes import padding_collator
 from grader.diagnosis.causes._media_fixes import end_restored
 from grader.diagnosis.exam import Exam
 from grader.diagnosis.fix import Fix
-from grader.diagnosis.inputs._transcripts import about, decoded_transcripts
+from grader.diagnosis.inputs._transcripts import Targets
+from grader.diagnosis.inputs.chats import NOTABLE_SHARE, Chats, share
 from grader.diagnosis.inputs.tokens import IDS, MASK, Line, Tokens
+from grader.diagnosis.probes import trl_trainer
+from grader.diagnosis.rows.chat import Chat
 from grader.diagnosis.tasks import CAUSAL, SEQ2SEQ
 from grader.display.columns import IGNORED
 
@@ -18,7 +22,7 @@ CAUSE = Cause(
     "eos-masked",
     "The end-of-text token is never a target",
     lesson="05_model_that_never_stops",
-    cure="Mask labels by `attention_mask`, not by token id.",
+    cure="Mask labels by `attention_mask`, not by token id, and keep each end among the targets.",
     rank=400,
     explains=("eos-missing",),
     symptoms=("The model never stops generating",),
@@ -49,7 +53,11 @@ def hidden_ends(tokens: Tokens, line: Line) -> list[int] | None:
         return None
     if tokens.task is not CAUSAL:
         stored = [label for label in line.stored_labels if label != IGNORED]
-        return [] if stored and stored[-1] in ends else None
+        if stored:
+            return [] if stored[-1] in ends else None
+        # Where the collator tokenizes, the widest row's last place shows that something was masked.
+        widest_lost_one = (line.batch.array("labels")[:, -1] == IGNORED).all()
+        return [] if widest_lost_one and tokens.exam.vocabulary.special("pad") in ends else None
     after_target = np.append(False, line.labels[:-1] != IGNORED)
     # A mask that is made by id hides the text's own end token along with the padding.
     stored, real = line.stored(IDS), line.real.copy()
@@ -59,58 +67,60 @@ def hidden_ends(tokens: Tokens, line: Line) -> list[int] | None:
     return np.flatnonzero(hidden).tolist() or None
 
 
-def _fix(exam: Exam, tokens: Tokens, line: Line, places: list[int]) -> Fix:
+def _masked_in_texts(tokens: Tokens) -> dict[Line, list[int]]:
+    hidden = {x: places for x in tokens.trained if (places := hidden_ends(tokens, x)) is not None}
+    return hidden if len(hidden) > sum(map(tokens.learns_to_stop, tokens.trained)) else {}
+
+
+def _masked_in_chats(chats: list[Chat]) -> dict[Line, list[int]]:
+    """The end of each chat's last trained answer, where that is no target itself."""
+    hidden: dict[Line, list[int]] = {}
+    for chat in chats:
+        ends = [
+            a.stop for a in chat.answers if a.closed and not a.empty and chat.trained[a.stop - 1]
+        ]
+        if ends and not chat.trained[ends[-1]]:
+            hidden[chat] = ends[-1:]
+    return hidden if share(list(hidden), chats) >= NOTABLE_SHARE else {}
+
+
+def _fix(exam: Exam, tokens: Tokens, line: Line, places: list[int], end: int) -> Fix:
     if tokens.task is not CAUSAL:
-        return padding_collator(exam)
-    whole_text = all(len(x.targets) + len(places) >= len(x.tokens) for x in tokens.trained)
+        return end_restored(end) if line.is_transcript else padding_collator(exam)
+    whole_text = all((x.trained | (x.tokens == end)).all() for x in tokens.trained)
     if whole_text and line.mask is not None and line.mask[places].all():
         by_position = 'batch["input_ids"].masked_fill(batch["attention_mask"] == 0, -100)'
         return Fix(batch=f'# Mask by position, not by id.\nbatch["labels"] = {by_position}')
     return Fix(
         batch="# An end token that follows a target is a target too.\n"
         'ids, labels = batch["input_ids"], batch["labels"]\n'
-        f"ends = (ids == {line.ids[places[0]]}) & (labels.roll(1, 1) != -100)\n"
+        f"ends = (ids == {end}) & (labels.roll(1, 1) != -100)\n"
         'ends[:, 0] = False\nbatch["labels"] = torch.where(ends, ids, labels)'
     )
 
 
-def _if_it_also_pads(exam: Exam) -> str:
-    if exam.vocabulary.special("pad") not in exam.vocabulary.ends:
-        return ""
-    return " It is also the padding token, and padding seems to be masked by its id."
+def _why(exam: Exam, end: int) -> str:
+    if trl_trainer.option(exam.pipeline.trainer, "assistant_only_loss"):
+        return "The template's `{% generation %}` block ends just before it."
+    if end == exam.vocabulary.special("pad"):
+        return "It is also the padding token, and padding seems to be masked by its id."
+    if Chats.of(exam).all:
+        return "The mask, or the template's `{% generation %}` block, ends one token too soon."
+    return "The mask ends one token too soon."
 
 
-@CAUSE.rule(Stage.CONTENT, reads=Tokens, tasks=(CAUSAL, SEQ2SEQ))
+@CAUSE.rule(Stage.CONTENT, reads=Targets, tasks=(CAUSAL, SEQ2SEQ))
 def _hidden(exam: Exam, tokens: Tokens) -> Findings:
-    words = exam.vocabulary
-    hidden = {x: places for x in tokens.trained if (places := hidden_ends(tokens, x)) is not None}
-    if len(hidden) <= sum(map(tokens.learns_to_stop, tokens.trained)):
+    hidden = _masked_in_texts(tokens) or _masked_in_chats(Chats.of(exam).labelled)
+    if not hidden:
         return
     line, places = next(iter(hidden.items()))
+    end = int(line.ids[places[0]]) if places else min(exam.vocabulary.ends)
     yield CAUSE.finding(
-        f"In row {line.number}, a text ends with {words.spell(min(words.ends))}, but the label "
-        f"there is -100.{_if_it_also_pads(exam)} The model is never taught "
-        "to produce that token, so it won't learn to stop.",
-        _fix(exam, tokens, line, places),
+        f"In row {line.number}, a text ends with {exam.vocabulary.spell(end)}, but the label "
+        f"there is -100. {_why(exam, end)} The model is never taught to produce that token, so it "
+        "won't learn to stop.",
+        _fix(exam, tokens, line, places, end),
         "warning",
-        **tokens.about(list(hidden), places),
+        **tokens.about(list(hidden), [len(line.targets)] if line.is_transcript else places),
     )
-
-
-@CAUSE.rule(Stage.CONTENT)
-def _in_a_transcript(exam: Exam) -> Findings:
-    texts, words = decoded_transcripts(exam), exam.vocabulary
-    endless = [text for text in texts if words.ends.isdisjoint(text.targets.tolist())]
-    # Where the collator tokenizes, the widest row's last place shows that something was masked.
-    hidden = [x for x in endless if not words.ends.isdisjoint(x.stored[-1:])] or [
-        x for x in endless if not x.stored and (x.batch.array("labels")[:, -1] == IGNORED).all()
-    ]
-    if len(hidden) > len(texts) / 2:
-        yield CAUSE.finding(
-            f"The labels of row {hidden[0].number} have -100 where {words.spell(min(words.ends))} "
-            f"should end them.{_if_it_also_pads(exam)} The model is never "
-            "taught to produce that token, so it won't learn to stop.",
-            end_restored(min(words.ends)),
-            "warning",
-            **about(hidden, [len(hidden[0].targets)]),
-        )

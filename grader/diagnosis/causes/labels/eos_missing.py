@@ -1,5 +1,6 @@
-"""Many tokenizers, GPT-2's among them, add no end-of-text token. Unless you append one, nothing
-shows the model where a text ends, and it generates until it reaches the length limit.
+"""`generate` stops only at the ids in `generation_config.eos_token_id`, so rows must end with
+one. Many tokenizers, GPT-2's among them, add none. Nor does an answer that is appended to a
+templated prompt by hand, and a template may end its turns with some other token.
 """
 
 from dataclasses import replace
@@ -12,7 +13,8 @@ from grader.diagnosis.causes._media_fixes import end_restored
 from grader.diagnosis.causes.labels.eos_masked import hidden_ends
 from grader.diagnosis.exam import Exam
 from grader.diagnosis.fix import Fix
-from grader.diagnosis.inputs._transcripts import about, decoded_transcripts
+from grader.diagnosis.inputs._transcripts import Targets
+from grader.diagnosis.inputs.chats import Chats, share
 from grader.diagnosis.inputs.tokens import IDS, MASK, MOST, Line, Tokens
 from grader.diagnosis.tasks import CAUSAL, SEQ2SEQ
 from grader.diagnosis.wording import count
@@ -21,7 +23,7 @@ CAUSE = Cause(
     "eos-missing",
     "Rows have no end-of-text token",
     lesson="05_model_that_never_stops",
-    cure="Append `tokenizer.eos_token` to each text.",
+    cure="Append `tokenizer.eos_token` to each text. Apply a chat template to the whole chat.",
     rank=410,
     symptoms=("The model never stops generating",),
     example=Example(
@@ -51,13 +53,15 @@ MIN_WORD_STARTS = 0.4
 
 
 def _fix(exam: Exam, lines: list[Line], causal: bool, full: bool) -> Fix:
+    end = min(Targets.of(exam).ends)
+    if lines[0].is_transcript:
+        return end_restored(end)
     names = per_token_columns(exam, IDS if causal else exam.label_column)
     if full or not names:
         text = "text + tokenizer.eos_token" if causal else "source, text_target=target"
         return Fix(
             upstream=f"encoded = tokenizer({text})  # with a max_length that has room for it"
         )
-    end = min(exam.vocabulary.ends)
     last = {name: {MASK: 1, "token_type_ids": 0}.get(name, end) for name in names}
     append = (
         f"if list(row[{names[0]!r}][-1:]) != [{end}]:\n"
@@ -71,11 +75,56 @@ def _fix(exam: Exam, lines: list[Line], causal: bool, full: bool) -> Fix:
     return Fix(row=f"# {end} is the end-of-text token.\n{append}")
 
 
-@CAUSE.rule(Stage.CONTENT, reads=Tokens, tasks=(CAUSAL, SEQ2SEQ))
+@CAUSE.rule(Stage.CONTENT, reads=Targets, tasks=(CAUSAL, SEQ2SEQ))
+def _no_end(exam: Exam, tokens: Tokens) -> Findings:
+    """The first of these findings is kept, and those about a chat say more."""
+    chats = Chats.of(exam)
+    yield from _left_open(exam, tokens, chats)
+    yield from _closed_by_another_token(exam, tokens, chats)
+    yield from _never_a_target(exam, tokens)
+
+
+def _left_open(exam: Exam, tokens: Tokens, chats: Chats) -> Findings:
+    answered = [chat for chat in chats.whole if chat.answers and not chat.answers[-1].empty]
+    unclosed = [chat for chat in answered if not chat.answers[-1].closed]
+    unclosed = [chat for chat in unclosed if chats.stops_short(chat) and not chats.is_cut(chat)]
+    if share(unclosed, answered) > MOST:
+        chat = unclosed[0]
+        yield CAUSE.finding(
+            f"Row {chat.number} ends with {chat.spelled(-3, len(chat.ids))}, and not with "
+            f"{exam.vocabulary.spell(chat.format.closers[0])}, as the template would have it. The "
+            "model never sees its last answer end, so it won't learn to stop.",
+            Fix(upstream="text = tokenizer.apply_chat_template(prompt + answer, tokenize=False)"),
+            "warning",
+            **tokens.about(unclosed, [len(chat.ids) - 1]),
+        )
+
+
+def _closed_by_another_token(exam: Exam, tokens: Tokens, chats: Chats) -> Findings:
+    settings = getattr(exam.model and exam.model.core, "generation_config", None)
+    ends = {c: c.answers[-1].stop for c in chats.labelled if c.answers and c.answers[-1].closed}
+    if settings is None or not ends:
+        return
+    stops = [token for token in np.ravel(settings.eos_token_id).tolist() if token is not None]
+    # Trainer adds the tokenizer's EOS, and most servers stop at it too.
+    known = {*stops, *tokens.ends}
+    if any(known.intersection(chat.ids[at:].tolist()) for chat, at in ends.items()):
+        return
+    chat, at = next(iter(ends.items()))
+    closer = int(chat.ids[at])
+    yield CAUSE.finding(
+        f"Each answer ends with {exam.vocabulary.spell(closer)}, id {closer}. But `generate` stops "
+        f"only at {stops or 'its limit'}, so it will run on past the end of the turn.",
+        Fix(setup=f"model.generation_config.eos_token_id = {[*stops, closer]}"),
+        "warning",
+        **tokens.about([chat], [at]) | {"rows": []},
+    )
+
+
 def _never_a_target(exam: Exam, tokens: Tokens) -> Findings:
     lines, words, causal = tokens.trained, exam.vocabulary, tokens.task is CAUSAL
     ended = (tokens.learns_to_stop(x) or hidden_ends(tokens, x) is not None for x in lines)
-    if not lines or not words.ends or any(ended):
+    if not lines or not tokens.ends or any(ended):
         return
     sizes = np.array([len(line.tokens if causal else line.targets) for line in lines])
     full = (sizes == sizes.max()).mean() > MOST
@@ -85,7 +134,7 @@ def _never_a_target(exam: Exam, tokens: Tokens) -> Findings:
         return
     cut = " Most rows have one length: if they were truncated, that cut the token off."
     yield CAUSE.finding(
-        f"The end-of-text token, {words.spell(min(words.ends))}, is a target in none of the "
+        f"The end-of-text token, {words.spell(min(tokens.ends))}, is a target in none of the "
         f"{count(len(lines), 'row')} tried. The model never sees a text end, "
         f"so it won't learn to stop.{cut if full else ''}",
         _fix(exam, lines, causal, full),
@@ -98,6 +147,8 @@ def _may_end_otherwise(exam: Exam, lines: list[Line]) -> bool:
     """Without a tokenizer, a token that closes most rows may be the one that is meant."""
     if exam.tokenizer is not None:
         return False
+    if lines[0].is_transcript:
+        return True
     # Unlike a full stop, a token that was added to a vocabulary comes after all its words.
     last = max(line.targets.max() for line in lines)
     closes = sum(last in line.targets[-2:] for line in lines) > len(lines) / 2
@@ -117,23 +168,3 @@ def _are_whole_texts(exam: Exam, lines: list[Line]) -> bool:
     return firsts == {words.special("bos")} or (
         spaced and not any(map(words.starts_a_word, firsts))
     )
-
-
-@CAUSE.rule(Stage.CONTENT)
-def _in_no_transcript(exam: Exam) -> Findings:
-    texts, words = decoded_transcripts(exam), exam.vocabulary
-    # A decoder that uses BERT's tokenizer ends its texts with [SEP].
-    ends = words.ends | {token for token in [words.special("sep")] if token is not None}
-    if (
-        texts
-        and exam.tokenizer
-        and ends
-        and all(ends.isdisjoint(x.targets.tolist()) for x in texts)
-    ):
-        yield CAUSE.finding(
-            f"The end-of-text token, {words.spell(min(ends))}, is a target in none of the "
-            f"{count(len(texts), 'transcript')} tried, so the model won't learn to stop.",
-            end_restored(min(ends)),
-            "warning",
-            **about(texts),
-        )

@@ -13,10 +13,11 @@ from grader.diagnosis.batch import Batch
 from grader.diagnosis.cause import Cause, Example, Finding, Findings, Stage
 from grader.diagnosis.causes._fixes import OWN_DECODER_INPUTS, padding_collator
 from grader.diagnosis.causes.labels._realigning import aligned_answers, aligned_tags
+from grader.diagnosis.causes.labels._word_tags import laid_by_word
 from grader.diagnosis.cells import Cells, depth, like
 from grader.diagnosis.exam import Exam
 from grader.diagnosis.fix import Fix
-from grader.diagnosis.inputs._transcripts import about, decoded_transcripts
+from grader.diagnosis.inputs._transcripts import Targets
 from grader.diagnosis.inputs.tokens import IDS, MOST, Line, Tokens, ids_name
 from grader.diagnosis.probes.step import Step
 from grader.diagnosis.repair import FailedRows, Reach, Repair, each_row, lengths
@@ -30,7 +31,7 @@ CAUSE = Cause(
     lesson="06_labels_that_dont_line_up",
     cure="Build one label for each token; for tags, use `word_ids()`.",
     rank=330,
-    explains=("no-labels", "pad-in-labels", "eos-masked", "eos-missing"),
+    explains=("no-labels", "pad-in-labels", "piece-tags", "eos-masked", "eos-missing"),
     messages=("to match target batch_size",),
     symptoms=("The loss falls, but the model is poor",),
     example=Example(
@@ -145,23 +146,18 @@ def _tags_padded_by_the_collator(exam: Exam, tokens: Tokens) -> Findings:
 
 
 @CAUSE.rule(Stage.CONTENT, reads=Tokens, tasks=[TAG])
-def _tags_in_a_block(exam: Exam, tokens: Tokens) -> Findings:
-    """Word tags that were padded by hand: one unbroken run, then words without a tag."""
-    lines = [x for x in tokens.labelled if x.per_token and (x.labels[x.real] != IGNORED).any()]
-    heads = {token for line in lines for token in line.ids[line.labels != IGNORED].tolist()}
-    short = []
-    for line in lines:
-        tagged = np.flatnonzero(line.labels[line.real] != IGNORED)
-        if tagged[-1] - tagged[0] + 1 != len(tagged) or tagged[0] > 1:
-            return
-        rest = line.tokens[tagged[-1] + 1 :]
-        # The first token has a tag and the last has none, though both are special.
-        edges = {*line.tokens[[0, -1]]} <= exam.vocabulary.specials
-        lopsided = tagged[0] == 0 and len(rest) > 0 and edges
-        if lopsided or (len(rest) > 1 and _holds_a_word(exam, rest, heads)):
-            short.append(line)
-    if len(short) > (len(lines) / 2 if exam.tokenizer is None else 0):
-        yield _of_lines(exam, short, len(short[0].targets), len(short[0].tokens), sure=False)
+def _tags_padded_by_hand(exam: Exam, tokens: Tokens) -> Findings:
+    if not (lines := laid_by_word(tokens)):
+        return
+    line = lines[0]
+    yield CAUSE.finding(
+        f"In row {line.number}, the tags follow one another from the start, one for each word, and "
+        "the rest is filled up. But special tokens and the pieces of a split word take positions "
+        "too, so the tags sit on the wrong tokens.",
+        aligned_tags(exam),
+        "warning",
+        **tokens.about(lines),
+    )
 
 
 @CAUSE.rule(Stage.CONTENT, reads=Tokens, tasks=[TAG])
@@ -187,15 +183,6 @@ def _tags_one_place_off(exam: Exam, tokens: Tokens) -> Findings:
             )
 
 
-def _holds_a_word(exam: Exam, ids: np.ndarray, heads: set[int]) -> bool:
-    """`heads` are the tokens that have a tag somewhere, as the later pieces of words don't."""
-    words = exam.vocabulary
-    if exam.tokenizer is None:
-        return not heads.isdisjoint(ids.tolist())
-    ordinary = [token for token in ids if token not in words.specials]
-    return words.specials.isdisjoint(ids[:-1]) and any(map(words.starts_a_word, ordinary))
-
-
 @CAUSE.rule(Stage.CONTENT, reads=Tokens, tasks=[CAUSAL])
 def _not_copies(exam: Exam, tokens: Tokens) -> Findings:
     wrong = [line for line in tokens.labelled if line.per_token and len(line.altered)]
@@ -210,7 +197,7 @@ def _not_copies(exam: Exam, tokens: Tokens) -> Findings:
         yield CAUSE.finding(message, aligned_answers(exam), "warning", **where)
 
 
-@CAUSE.rule(Stage.CONTENT, reads=Tokens, tasks=[SEQ2SEQ])
+@CAUSE.rule(Stage.CONTENT, reads=Targets, tasks=[SEQ2SEQ])
 def _decoder_sees_the_answer(exam: Exam, tokens: Tokens) -> Findings:
     if tokens.decoder_lag == 0:
         message = (
@@ -218,20 +205,6 @@ def _decoder_sees_the_answer(exam: Exam, tokens: Tokens) -> Findings:
             "each token that it is asked to predict."
         )
         yield CAUSE.finding(message, OWN_DECODER_INPUTS, **tokens.about(tokens.labelled))
-
-
-@CAUSE.rule(Stage.CONTENT)
-def _decoder_sees_the_transcript(exam: Exam) -> Findings:
-    texts = decoded_transcripts(exam)
-    for text in texts:
-        given = text.batch.array("decoder_input_ids")
-        if given is None or given.shape[1:] != text.labels.shape:
-            return
-        if ((given[text.place] != text.labels) & (text.labels != IGNORED)).any():
-            return
-    if texts:
-        message = "`decoder_input_ids` equals `labels`, so the decoder is shown each answer."
-        yield CAUSE.finding(message, OWN_DECODER_INPUTS, **about(texts))
 
 
 @CAUSE.rule(Stage.STEP_FAILED)

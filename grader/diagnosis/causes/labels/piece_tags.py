@@ -55,17 +55,6 @@ for ids, labels in zip(batch["input_ids"].tolist(), batch["labels"]):
             labels[at] = -100"""
 
 
-def _later_pieces(tokens: Tokens, line: Line) -> list[int]:
-    """The places, among a line's tokens, of letters that go on from the letters before them."""
-    pieces = tokens.speller.pieces(line.tokens.tolist())
-    # Scripts that have no case have no spaces between their words either.
-    return [
-        at
-        for at in range(1, len(pieces))
-        if pieces[at][:1].islower() and pieces[at - 1][-1:].isalpha()
-    ]
-
-
 def _names(exam: Exam) -> dict[int, str]:
     return dict(exam.model.setting("id2label") or {}) if exam.model else {}
 
@@ -80,8 +69,7 @@ def _entity_broken_up(exam: Exam, tokens: Tokens) -> Findings:
     names, broken, split = _names(exam), [], 0
     for line in _tagged(exam, tokens):
         tags = [str(names.get(tag, "")) for tag in line.labels[line.real].tolist()]
-        later = _later_pieces(tokens, line)
-        for at in (at for at in later if tags[at - 1].startswith("B-")):
+        for at in (at for at in line.later_pieces if tags[at - 1].startswith("B-")):
             split += 1
             if tags[at] == "O" or tags[at].startswith("B-"):
                 broken.append((line, at, tags[at - 1], tags[at]))
@@ -107,7 +95,7 @@ def _filler_is_a_class(exam: Exam, tokens: Tokens) -> Findings:
         return
     on_words: Counter[int] = Counter()
     for line in lines:
-        others = [0, -1, *_later_pieces(tokens, line)]
+        others = [0, -1, *line.later_pieces]
         on_words.update(np.delete(line.labels[line.real], others).tolist())
     name, flags = str(_names(exam).get(filler, "")), lines[0].stored_labels[:1]
     cast = any(flag is True for flag in flags)

@@ -3,15 +3,13 @@
 If they differ before the answer, the model is taught which question is better.
 """
 
-import numpy as np
-
 from grader.diagnosis.cause import Cause, Example, Findings, Stage
 from grader.diagnosis.causes.pairs._cures import LESSON
 from grader.diagnosis.exam import Exam
 from grader.diagnosis.fix import Fix
-from grader.diagnosis.inputs.chats import NOTABLE_SHARE, Chats, share
+from grader.diagnosis.inputs.chats import NOTABLE_SHARE, share
 from grader.diagnosis.inputs.pairs import Pair, Pairs
-from grader.diagnosis.probes.conversation import Conversation
+from grader.diagnosis.rows.chat import Chat
 
 CAUSE = Cause(
     "prompts-differ",
@@ -19,7 +17,7 @@ CAUSE = Cause(
     lesson=LESSON,
     cure="Give each pair an explicit `prompt`, and only the answers as its sides.",
     rank=301,
-    explains=("answer-not-alone", "prompt-seam"),
+    explains=("templated-twice", "prompt-seam"),
     symptoms=("Preference accuracy rises, and the replies don't improve",),
     example=Example(
         """
@@ -48,13 +46,12 @@ CAUSE = Cause(
 def _parts_in_the_prompt(exam: Exam, pair: Pair) -> bool:
     if pair.same:
         return False
-    if format := Chats.of(exam).format:
-        chat = Conversation(format, pair.number, np.array(pair.chosen.ids))
-        if chat.starts_whole and chat.answers:
-            inside = any(a.header <= pair.parting <= a.stop + 1 for a in chat.answers)
-            return not inside and pair.parting < chat.answers[-1].header
+    chat = pair.chosen
+    if isinstance(chat, Chat) and chat.starts_whole and chat.answers:
+        inside = any(a.header <= pair.parting <= a.stop + 1 for a in chat.answers)
+        return not inside and pair.parting < chat.answers[-1].header
     # In plain text there is no telling where the prompt ends, unless nothing is left of it.
-    prompt = pair.chosen.ids[: pair.chosen.start]
+    prompt = pair.chosen.ids[: pair.chosen.start].tolist()
     return (
         pair.chosen.start is not None
         and set(prompt) <= exam.vocabulary.specials

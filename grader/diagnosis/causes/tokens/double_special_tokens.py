@@ -1,5 +1,6 @@
 """A template that writes `[CLS]` or a start token into the text is followed by a tokenizer that
-adds its own. The model was pretrained with one, and will be used with one.
+adds its own. Whisper puts its start token in front of labels that may have one already. The model
+was pretrained with one, and will be used with one.
 """
 
 import numpy as np
@@ -8,9 +9,11 @@ from grader.diagnosis.cause import Cause, Example, Findings, Stage
 from grader.diagnosis.causes._fixes import each_column, per_token_columns
 from grader.diagnosis.exam import Exam
 from grader.diagnosis.fix import Fix
+from grader.diagnosis.inputs._transcripts import Transcripts
+from grader.diagnosis.inputs.audio import Audio
 from grader.diagnosis.inputs.chats import Chats
 from grader.diagnosis.inputs.tokens import IDS, MOST, Tokens
-from grader.diagnosis.tasks import CAUSAL, CHOICE, SPAN
+from grader.diagnosis.tasks import CAUSAL, CHOICE, SEQ2SEQ, SPAN
 from grader.diagnosis.wording import count
 
 CAUSE = Cause(
@@ -19,7 +22,10 @@ CAUSE = Cause(
     lesson="06_labels_that_dont_line_up",
     cure="Let the text or the tokenizer add it, not both.",
     rank=380,
-    symptoms=("The loss falls, but the model is poor",),
+    symptoms=(
+        "The loss falls, but the model is poor",
+        "Whisper's first loss is high on speech that it knows",
+    ),
     example=Example(
         """
           from transformers import DataCollatorWithPadding
@@ -116,4 +122,24 @@ def _again_before_the_answer(exam: Exam, tokens: Tokens) -> Findings:
             Fix(upstream='answer_ids = tokenizer(answer, add_special_tokens=False)["input_ids"]'),
             "warning",
             **tokens.about(list(inner), [place], IDS),
+        )
+
+
+@CAUSE.rule(Stage.CONTENT, reads=Audio)
+def _again_by_the_decoder(exam: Exam, audio: Audio) -> Findings:
+    texts = Transcripts.of(exam)
+    found = [x for x in texts.opened_with_the_start if "decoder_input_ids" not in x.batch.fields]
+    if found and texts.task is SEQ2SEQ and not exam.pipeline.custom_loss:
+        start = found[0].labels[0]
+        yield CAUSE.finding(
+            f"The labels of row {found[0].number} open with {exam.vocabulary.spell(start)}. The "
+            "model puts that token in front of the labels itself, so the decoder reads it twice, "
+            "and learns an opening that `generate` never uses.",
+            Fix(
+                batch='labels = batch["labels"]\n'
+                "moved = torch.nn.functional.pad(labels[:, 1:], (0, 1), value=-100)\n"
+                f'batch["labels"] = torch.where(labels[:, :1] == {start}, moved, labels)'
+            ),
+            "warning",
+            **texts.about(found, [0]),
         )

@@ -8,9 +8,10 @@ from difflib import get_close_matches
 from grader.diagnosis.cause import Cause, Example, Findings, Stage
 from grader.diagnosis.exam import Exam
 from grader.diagnosis.fix import Fix
-from grader.diagnosis.inputs._transcripts import about, decoded_transcripts, spoken
+from grader.diagnosis.inputs._transcripts import decoded_transcripts
 from grader.diagnosis.inputs.audio import Audio
 from grader.diagnosis.inputs.tokens import IDS, MOST, Tokens
+from grader.diagnosis.rows.line import about
 
 CAUSE = Cause(
     "marker-split",
@@ -18,7 +19,7 @@ CAUSE = Cause(
     lesson="05_model_that_never_stops",
     cure="Use the tokenizer's own, such as `tokenizer.eos_token`, or add the token to it.",
     rank=385,
-    explains=("eos-missing", "end-of-turn-missing", "special-tokens-missing", "whisper-prompt"),
+    explains=("eos-missing", "special-tokens-missing", "whisper-prompt"),
     symptoms=("The model never stops generating",),
     example=Example(
         """
@@ -78,7 +79,7 @@ def _in_pieces(exam: Exam, tokens: Tokens) -> Findings:
 def _in_a_transcript(exam: Exam, audio: Audio) -> Findings:
     """Nobody says a header aloud, so in a transcript any marker in pieces is a slip."""
     texts = decoded_transcripts(exam)
-    found = {x: m[0] for x in texts if (m := re.search(r"<\|[\w -]+\|>", spoken(exam, x)))}
+    found = {x: m[0] for x in texts if (m := re.search(r"<\|[\w -]+\|>", x.target_text))}
     known = exam.tokenizer.get_vocab() if found else {}
     if split := [text for text, marker in found.items() if marker not in known]:
         marker = found[split[0]]
@@ -93,5 +94,6 @@ def _in_a_transcript(exam: Exam, audio: Audio) -> Findings:
                 'labels = processor.tokenizer(text)["input_ids"]'
             ),
             "warning",
+            column="labels",
             **about(split),
         )

@@ -1,5 +1,5 @@
-"""A tokenizer truncates only when it is asked to, and a model has only so many positions. One long
-text among thousands fails only the batch that it falls into.
+"""A tokenizer truncates only when it is asked to, and a model has only so many positions: Whisper's
+decoder has 448. One long text among thousands fails only the batch that it falls into.
 """
 
 import torch
@@ -8,9 +8,11 @@ from grader.diagnosis.batch import Batch, narrowed
 from grader.diagnosis.cause import Cause, Example, Finding, Findings, Stage
 from grader.diagnosis.causes._experiments import looked_up
 from grader.diagnosis.causes._fixes import each_column, per_token_columns
+from grader.diagnosis.causes._media_fixes import without_rows
 from grader.diagnosis.cells import depth
 from grader.diagnosis.exam import Exam
 from grader.diagnosis.fix import Fix
+from grader.diagnosis.inputs._transcripts import Targets, Transcripts
 from grader.diagnosis.inputs.tokens import IDS, MASK, Tokens
 from grader.diagnosis.probes.step import Step
 from grader.diagnosis.tasks import CAUSAL, CHOICE, CLASSIFY, SEQ2SEQ, SPAN
@@ -20,10 +22,14 @@ CAUSE = Cause(
     "sequence-too-long",
     "Rows are longer than the model allows",
     lesson="06_labels_that_dont_line_up",
-    cure="Tokenize with `truncation=True`.",
+    cure="Tokenize with `truncation=True`. Split a long transcript, sound and text together.",
     rank=270,
-    explains=("wasteful-padding",),
-    messages=("index out of range in self", "must match the size of tensor b"),
+    explains=("wasteful-padding", "audio-cut"),
+    messages=(
+        "index out of range in self",
+        "must match the size of tensor b",
+        "cannot exceed the maximum allowed length of 448 tokens",
+    ),
     gpu_messages=("device-side assert triggered",),
     example=Example(
         """
@@ -43,7 +49,19 @@ CAUSE = Cause(
 )
 
 
+def _fix_for_transcripts(exam: Exam, limit: int) -> Fix:
+    """To truncate one would leave speech without its words, so only padding is cut."""
+    rows = [line.number for line in Transcripts.of(exam).lines if len(line.targets) > limit]
+    if not rows:
+        return Fix(batch=f'batch["labels"] = batch["labels"][:, :{limit}].contiguous()')
+    if "labels" in exam.example:
+        return Fix(keep=f'len(row["labels"]) <= {limit}')
+    return without_rows(rows, "until they are split")
+
+
 def _fix(exam: Exam, name: str, limit: int) -> Fix:
+    if Transcripts.of(exam).present:
+        return _fix_for_transcripts(exam, limit)
     call = f"tokenizer(texts, truncation=True, max_length={limit})"
     names, task = per_token_columns(exam, name), Tokens.of(exam).task
     made = [each for each in (IDS, MASK, "token_type_ids") if each in exam.batches[0].fields]
@@ -78,11 +96,13 @@ def _finding(exam: Exam, name: str, limit: int, width: int, rows: list[int], har
     )
 
 
-@CAUSE.rule(Stage.CONTENT, reads=Tokens)
+@CAUSE.rule(Stage.CONTENT, reads=Targets)
 def _beyond_the_positions(exam: Exam, tokens: Tokens) -> Findings:
     limit, hard = exam.model.positions if exam.model else (None, False)
     if exam.model is None and exam.tokenizer is not None and tokens.task is not SEQ2SEQ:
         limit = exam.tokenizer.model_max_length
+    if exam.model and isinstance(tokens, Transcripts):
+        limit, hard = exam.model.setting("max_target_positions"), True
     if limit is None:
         return
     for name in tokens.texts:

@@ -27,7 +27,6 @@ CAUSE = Cause(
         "labels-misaligned",
         "eos-missing",
         "eos-masked",
-        "end-of-turn-missing",
     ),
     symptoms=("The loss falls, but the model is poor",),
     example=Example(

@@ -1,6 +1,6 @@
 """A token id is the number of a row in the model's embeddings. There is no such row if a token was
-added without resizing them, or if the ids come from another model's tokenizer. On a GPU the error
-says only that an assert was triggered.
+added without resizing them, or if the ids come from another model's tokenizer. DPO's
+reference model needs the same rows. On a GPU the error says only that an assert was triggered.
 """
 
 from functools import partial
@@ -14,6 +14,7 @@ from grader.diagnosis.cause import Cause, Example, Finding, Findings, Stage
 from grader.diagnosis.causes._experiments import looked_up
 from grader.diagnosis.exam import Exam
 from grader.diagnosis.fix import Fix
+from grader.diagnosis.inputs.pairs import Pairs
 from grader.diagnosis.inputs.tokens import IDS, Tokens
 from grader.diagnosis.probes.step import Step
 from grader.diagnosis.wording import name_rows
@@ -102,6 +103,27 @@ def _unknown(exam: Exam, tokens: Tokens, name: str, size: int) -> Findings:
         line = next((line for line in tokens.lines if seen[0] in line.ids), None)
         drawn = line.evidence(np.flatnonzero(line.ids == seen[0])) if line else None
         yield _finding(exam, name, seen[0], size, rows, evidence=drawn, mend=partial(_within, size))
+
+
+@CAUSE.rule(Stage.CONTENT, reads=Pairs)
+def _beyond_the_references(exam: Exam, pairs: Pairs) -> Findings:
+    reference: Any = getattr(exam.pipeline.trainer, "ref_model", None)
+    if not (exam.model and exam.model.vocabulary and hasattr(reference, "get_input_embeddings")):
+        return
+    size, own = reference.get_input_embeddings().num_embeddings, exam.model.vocabulary
+    highest = {pair: max([0, *pair.chosen.ids, *pair.rejected.ids]) for pair in pairs.all}
+    if beyond := [pair for pair, token in highest.items() if size <= token < own]:
+        yield CAUSE.finding(
+            f"Row {beyond[0].number} has {exam.vocabulary.spell(highest[beyond[0]])}, id "
+            f"{highest[beyond[0]]}. The policy has {own:,} embeddings, but `ref_model` only "
+            f"{size:,}: it wasn't resized, or is of another family.",
+            Fix(
+                upstream="# After resizing the model, and before you build the trainer:\n"
+                "ref_model = copy.deepcopy(model)"
+            ),
+            mend=Batch.unrunnable,
+            **pairs.about(beyond),
+        )
 
 
 @CAUSE.rule(Stage.STEP_FAILED)

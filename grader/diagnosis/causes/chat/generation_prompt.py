@@ -1,6 +1,6 @@
-"""`add_generation_prompt=True` appends the assistant's header, to ask for an answer.
-
-After a finished chat it opens a turn that never comes, and the model learns to write it.
+"""`add_generation_prompt=True` appends the assistant's header, to ask for an answer. After a
+finished chat it opens a turn that never comes, and the model learns to write it. A prompt needs
+it, or the model must guess whose turn it is.
 """
 
 from grader.diagnosis.cause import Cause, Example, Findings, Stage
@@ -8,12 +8,13 @@ from grader.diagnosis.causes.chat._cures import LESSON
 from grader.diagnosis.exam import Exam
 from grader.diagnosis.fix import Fix
 from grader.diagnosis.inputs.chats import Chats
+from grader.diagnosis.rows.line import about
 
 CAUSE = Cause(
-    "dangling-header",
-    "The rows end with the cue to answer",
+    "generation-prompt",
+    "The cue to answer is in training rows, or missing from prompts",
     lesson=LESSON,
-    cure="Leave `add_generation_prompt` off for text that is trained on.",
+    cure="Pass `add_generation_prompt=True` when you ask, and not for text that is trained on.",
     rank=316,
     explains=("eos-missing",),
     symptoms=("A chat model writes headers in its replies",),
@@ -54,5 +55,22 @@ def _trained_on_the_cue(exam: Exam, chats: Chats) -> Findings:
             "second, empty turn. The template was applied with `add_generation_prompt=True`.",
             Fix(upstream="tokenizer.apply_chat_template(messages, add_generation_prompt=False)"),
             "warning",
-            **chats.about(list(cued), range(at, len(chat.ids))),
+            **about(list(cued), range(at, len(chat.ids))),
+        )
+
+
+@CAUSE.rule(Stage.CONTENT, reads=Chats)
+def _ends_with_the_user(exam: Exam, chats: Chats) -> Findings:
+    if exam.trains or not (chats.format and chats.format.has_cue):
+        return
+    asked = [chat for chat in chats.all if len(chat.user_words)]
+    uncued = [c for c in asked if not c.answers or c.answers[-1].header < c.user_words[-1]]
+    if uncued:
+        yield CAUSE.finding(
+            f"Row {uncued[0].number} ends with the user's turn, and not with "
+            f"`{chats.format.header_text}`. The model may write that header itself, or go on as "
+            "the user.",
+            Fix(upstream="tokenizer.apply_chat_template(messages, add_generation_prompt=True)"),
+            "warning",
+            **about(uncued),
         )

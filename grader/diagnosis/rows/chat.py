@@ -1,15 +1,14 @@
-"""One tokenized chat, read back into its turns."""
+"""A line that a chat template wrote, read back into its turns."""
 
-import re
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from grader.diagnosis.probes.chat_format import ChatFormat
+from grader.diagnosis.rows.chat_format import ChatFormat
+from grader.diagnosis.rows.line import Line
 from grader.display.style import Picture
-from grader.display.transcript import transcript
 
 
 @dataclass(frozen=True)
@@ -28,34 +27,14 @@ class Answer:
 
 
 @dataclass(eq=False)
-class Conversation:
+class Chat(Line):
+    """It holds one text and no padding, so its positions are those of its tokens."""
+
     format: ChatFormat
-    number: int
-    ids: np.ndarray
-    # None where the batch has no labels.
-    trained: Any = None
-    typical: bool = True
 
-    @cached_property
-    def pieces(self) -> list[str]:
-        return self.format.speller.pieces(self.ids.tolist())
-
-    @cached_property
-    def text(self) -> str:
-        return "".join(self.pieces)
-
-    @cached_property
-    def _piece_ends(self) -> np.ndarray:
-        return np.cumsum([len(piece) for piece in self.pieces])
-
-    def position(self, character: int) -> int:
-        """Of the token that holds this character of `text`."""
-        return int(np.searchsorted(self._piece_ends, character, side="right"))
-
-    def spans(self, pattern: re.Pattern[str]) -> list[tuple[int, int]]:
-        return [
-            (self.position(m.start()), self.position(m.end())) for m in pattern.finditer(self.text)
-        ]
+    @classmethod
+    def of(cls, line: Line, format: ChatFormat) -> "Chat":
+        return cls(**{each.name: getattr(line, each.name) for each in fields(Line)}, format=format)
 
     @cached_property
     def starts_whole(self) -> bool:
@@ -112,14 +91,5 @@ class Conversation:
         adjacent = before.closed and not self.words[before.stop : last.header].any()
         return last if adjacent and last.empty and not self.words[last.stop :].any() else None
 
-    def spelled(self, start: int, stop: int) -> str:
-        return repr(self.format.tokenizer.decode(self.ids[start:stop].tolist()))
-
-    def picture(self, mark: Any = (), title: str = "") -> Picture:
-        return transcript(
-            self.ids.tolist(),
-            self.format.tokenizer,
-            trained=None if self.trained is None else self.trained.tolist(),
-            title=title or f"What the model gets for row {self.number}",
-            mark={int(position) for position in mark},
-        )
+    def evidence(self, marks: Any = ()) -> Picture:
+        return self.picture(marks)

@@ -1,7 +1,6 @@
-"""Templates know the roles `system`, `user` and `assistant`.
-
-Given ShareGPT's `human` and `gpt`, they print, drop or refuse the turn, and the model never sees an
-answer under its own header.
+"""Templates know the roles `system`, `user` and `assistant`. Given ShareGPT's `human` and `gpt`,
+they print, drop or refuse the turn, and the model never sees an answer under its own header. If
+`user` and `assistant` have changed places, the loss falls, but the model learns to ask.
 """
 
 from collections.abc import Iterable
@@ -10,15 +9,18 @@ from typing import Any
 from grader.diagnosis.cause import Cause, Example, Finding, Findings, Stage
 from grader.diagnosis.causes.chat._cures import LESSON, on_raw_rows, raw_columns
 from grader.diagnosis.exam import Exam, Failure
-from grader.diagnosis.inputs.chats import Chats
-from grader.diagnosis.probes.chat_format import ASSISTANT_NAMES, USER_NAMES
-from grader.diagnosis.probes.conversation import Conversation
+from grader.diagnosis.fix import Fix
+from grader.diagnosis.inputs.chats import Chats, share
+from grader.diagnosis.inputs.tokens import MOST
 from grader.diagnosis.probes.turns import STANDARD_ROLES
+from grader.diagnosis.rows.chat import Chat
+from grader.diagnosis.rows.chat_format import ASSISTANT_NAMES, USER_NAMES
+from grader.diagnosis.rows.line import about
 from grader.diagnosis.wording import listed, name_rows
 
 CAUSE = Cause(
-    "unknown-roles",
-    "The turns have roles that the template doesn't know",
+    "wrong-roles",
+    "The turns have unknown roles, or each other's",
     lesson=LESSON,
     cure="Give each turn a `role` of `system`, `user` or `assistant`, and a `content`.",
     rank=102,
@@ -32,14 +34,17 @@ CAUSE = Cause(
         "foreign-chat-format",
         "turn-not-rendered",
         "empty-sequence",
-        "answer-not-alone",
+        "templated-twice",
         "prompts-differ",
         "pairs-identical",
         "prompt-seam",
         "no-gradient",
         "loss-not-finite",
     ),
-    symptoms=("A chat model ignores what it was fine-tuned on",),
+    symptoms=(
+        "A chat model ignores what it was fine-tuned on",
+        "A chat model writes the user's side too",
+    ),
     example=Example(
         """
           from transformers import DataCollatorForSeq2Seq
@@ -71,23 +76,26 @@ def _meant(role: Any) -> str | None:
     return "user" if name in USER_NAMES else "assistant" if name in ASSISTANT_NAMES else None
 
 
-def _renaming(
-    exam: Exam, chats: Chats, roles: Iterable[Any], rows: list[int], effect: str, **more: Any
-) -> Finding:
-    names = {role: _meant(role) or "user" for role in roles}
-    guessed = [role for role in names if _meant(role) is None]
+def _renamed(exam: Exam, chats: Chats, names: dict[Any, str], number: int) -> Fix:
     change = f"roles = {names!r}"
-    if guessed:
+    if any(_meant(role) is None for role in names):
         change = f"# Check who is meant by each of these.\n{change}"
     for column in raw_columns(chats):
-        first = chats.raw(rows[0]).get(column) or [{}]
+        first = chats.raw(number).get(column) or [{}]
         role, turn = 'turn["role"]', '{**turn, "role": ROLE}'
         if "from" in first[0]:
             role, turn = 'turn["from"]', '{"role": ROLE, "content": turn["value"]}'
         renamed = turn.replace("ROLE", f"roles.get({role}, {role})")
         change += f"\nrow[{column!r}] = [{renamed} for turn in row[{column!r}]]"
+    return on_raw_rows(exam, change=change)
+
+
+def _renaming(
+    exam: Exam, chats: Chats, roles: Iterable[Any], rows: list[int], effect: str, **more: Any
+) -> Finding:
+    names = {role: _meant(role) or "user" for role in roles}
     message = f"In {name_rows(rows)}, turns have the role {listed(names)}. {effect}"
-    return CAUSE.finding(message, on_raw_rows(exam, change=change), rows=rows, **more)
+    return CAUSE.finding(message, _renamed(exam, chats, names, rows[0]), rows=rows, **more)
 
 
 def _rows_of(roles: dict[Any, list[int]]) -> list[int]:
@@ -103,7 +111,7 @@ def _refused(exam: Exam, failure: Failure, chats: Chats) -> Findings:
         yield _renaming(exam, chats, strange, _rows_of(strange), effect)
 
 
-def _ends_by_itself(chats: Chats, chat: Conversation) -> bool:
+def _ends_by_itself(chats: Chats, chat: Chat) -> bool:
     return len(chat.ids) != chats.limit or not chat.words[-2:].all()
 
 
@@ -133,3 +141,25 @@ def _in_the_text(exam: Exam, chats: Chats) -> Findings:
     yield _renaming(
         exam, chats, strange or sorted(printed), rows, effect, severity="warning", evidence=evidence
     )
+
+
+def _backwards(chat: Chat) -> bool:
+    if not chat.answers or not len(chat.user_words):
+        return False
+    first, last = chat.answers[0], chat.answers[-1]
+    return first.start < chat.user_words[0] and last.start < chat.user_words[-1]
+
+
+@CAUSE.rule(Stage.CONTENT, reads=Chats)
+def _answer_before_question(exam: Exam, chats: Chats) -> Findings:
+    swapped = [chat for chat in chats.whole if _backwards(chat)]
+    if share(swapped, chats.whole) > MOST and not chats.only_prompts:
+        others = {"user": "assistant", "assistant": "user"}
+        yield CAUSE.finding(
+            f"Row {swapped[0].number}, like most, opens with the assistant and ends with a user's "
+            "turn that nobody answers. If the two roles have changed places, the model learns to "
+            "write the questions.",
+            _renamed(exam, chats, others, swapped[0].number),
+            "warning",
+            **about(swapped),
+        )

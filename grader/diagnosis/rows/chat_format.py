@@ -1,10 +1,11 @@
 """How a tokenizer's chat template lays out turns, learnt by having it write a few."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from grader.diagnosis.rows.spelling import Speller
 from grader.display.transcript import shared_length
 
 _SLOT = "Qzslot"  # stands for a turn's content
@@ -13,29 +14,6 @@ _LEAD = 2  # tokens that tell one header from another: a marker and a role
 # What other tools call the two speakers.
 USER_NAMES = ("human", "prompter", "customer", "client", "person")
 ASSISTANT_NAMES = ("gpt", "bot", "ai", "model", "agent", "chatbot", "chatgpt", "bard", "bing")
-
-
-class Speller:
-    """Each token's own piece of text, so that places in a decoded row map back to tokens."""
-
-    def __init__(self, tokenizer: Any) -> None:
-        self.tokenizer, self.size = tokenizer, len(tokenizer)
-        # Decoded alone, a SentencePiece token would lose its leading space.
-        self.anchor = tokenizer.encode("a", add_special_tokens=False)[-1:]
-        self.skipped = len(self._decode(self.anchor))
-        self.known: dict[int, str] = {}
-
-    def _decode(self, ids: list[int]) -> str:
-        return str(self.tokenizer.decode(ids, clean_up_tokenization_spaces=False))
-
-    def pieces(self, ids: Iterable[int]) -> list[str]:
-        return [self.piece(token) for token in ids]
-
-    def piece(self, token: int) -> str:
-        if token not in self.known:
-            valid = 0 <= token < self.size
-            self.known[token] = self._decode([*self.anchor, token])[self.skipped :] if valid else ""
-        return self.known[token]
 
 
 class ChatFormat:
