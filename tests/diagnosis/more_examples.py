@@ -332,3 +332,21 @@ MORE = {
         ),
     ),
 }
+
+# What the message has to say of each, so that it tells this situation from its cause's others.
+WORDS = {
+    "end-of-turn-masked": "`{% generation %}` block, ends one token too soon",
+    "end-of-turn-missing": "as the template would have it",
+    "stop-token-unknown": "`generate` stops only at",
+    "start-token-twice": "open with `<|startoftranscript|>`",
+    "transcript-too-long": "positions for only 448",
+    "transcript-empty": "the transcript is empty",
+    "answers-not-found": "This template has no `{% generation %}` block",
+    "pairs-truncated": "the same tokens on both sides",
+    "rows-filtered": "SFTTrainer has dropped",
+    "cue-missing": "ends with the user's turn",
+    "answer-not-alone": "what is scored as the chosen answer begins with",
+    "reference-too-small": "`ref_model` only",
+    "no-chat-template": "`tokenizer.chat_template` is `None`",
+    "roles-swapped": "opens with the assistant",
+}

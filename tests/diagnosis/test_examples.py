@@ -11,6 +11,7 @@ from grader.diagnosis import diagnose_names
 from grader.diagnosis.cause import Cause
 from grader.diagnosis.causes import CAUSES
 from tests.diagnosis.examples import EXAMPLES, error_of, one_epoch
+from tests.diagnosis.more_examples import MORE, WORDS
 
 PACKAGE = Path(diagnosis.__file__).parent
 SHOWN = [
@@ -29,6 +30,8 @@ def test_the_example_shows_its_cause_first_and_a_tried_fix_cures_it(name):
     names, use = example.run(), example.use
     report = diagnose_names(names, use)
     assert [finding.cause for finding in report.findings[:1]] == [cause], report
+    if name in MORE:
+        assert WORDS[name] in report.findings[0].message
     assert bool(error_of(name)) != example.silent, error_of(name)
     if report.fix_tried:
         exec(report.fix, names)

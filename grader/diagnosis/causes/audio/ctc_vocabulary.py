@@ -52,10 +52,11 @@ def _letters_and_blank(exam: Exam, audio: Audio) -> Findings:
     if beyond := [each for each in texts if each.targets.max() >= classes]:
         highest = max(int(each.targets.max()) for each in beyond)
         size = max(highest + 1, exam.vocabulary.size)
+        why, fix = _space_for_delimiter(exam, classes) or ("", _new_head(size))
         yield CAUSE.finding(
             f"Row {beyond[0].number} has the label {beyond[0].targets.max()}, and the model's last "
-            f"layer has only {classes} classes.",
-            _new_head(size),
+            f"layer has only {classes} classes.{why}",
+            fix,
             mend=Batch.unrunnable,
             **Transcripts.of(exam).about(beyond, [beyond[0].labels.argmax()]),
         )
@@ -75,4 +76,21 @@ def _new_head(size: int) -> Fix:
         f"head = torch.nn.Linear(model.lm_head.in_features, {size})\n"
         "model.lm_head = head.to(model.device, model.dtype)\n"
         f"model.config.vocab_size = {size}"
+    )
+
+
+def _space_for_delimiter(exam: Exam, classes: int) -> tuple[str, Fix] | None:
+    """A delimiter that the vocabulary lacks is appended to it, beyond the model's classes."""
+    delimiter = getattr(exam.tokenizer, "word_delimiter_token", None)
+    ids = exam.tokenizer.get_vocab() if delimiter else {}
+    gap, space = ids.get(str(delimiter), 0), ids.get(" ", classes)
+    if not space < classes <= gap:
+        return None
+    return (
+        f" The vocabulary has a space, {space}, where it needs `{delimiter}`. The tokenizer writes "
+        f"`{delimiter}` between words, and has appended it as {gap}.",
+        Fix(
+            batch=f'# Better still, before you save it: vocab["{delimiter}"] = vocab.pop(" ")\n'
+            f'batch["labels"] = batch["labels"].masked_fill(batch["labels"] == {gap}, {space})'
+        ),
     )

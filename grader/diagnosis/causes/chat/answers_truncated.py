@@ -135,13 +135,6 @@ def _cut_at_the_start(exam: Exam, chats: Chats) -> Findings:
         )
 
 
-def _goes_on(exam: Exam, line: Line, target: str) -> bool:
-    """Whether the row still holds, beside its ids, a longer text that begins as its target does."""
-    texts = [v for v in Chats.of(exam).raw(line.number).values() if isinstance(v, str)]
-    kept, *whole = ("".join(text.split()).casefold() for text in (target, *texts))
-    return bool(kept) and kept not in whole and any(text.startswith(kept) for text in whole)
-
-
 @CAUSE.rule(Stage.CONTENT, reads=Tokens, tasks=(CAUSAL, SEQ2SEQ))
 def _cut_in_plain_text(exam: Exam, tokens: Tokens) -> Findings:
     texts, causal, trained = tokens.wording("labels"), tokens.task is CAUSAL, set(tokens.trained)
@@ -160,9 +153,7 @@ def _cut_in_plain_text(exam: Exam, tokens: Tokens) -> Findings:
 
     shorter = [line for line in lines if sizes[line] < limit]
     cut = [line for line in lines if sizes[line] == limit and not finished(line)]
-    if not (shorter and all(map(finished, shorter))):
-        cut = [line for line in cut if not causal and _goes_on(exam, line, texts[line])]
-    if len(cut) > len(lines) / 2:
+    if shorter and all(map(finished, shorter)) and len(cut) > len(lines) / 2:
         yield CAUSE.finding(
             f"Of the {len(lines):,} rows read, {len(cut):,} are cut at {limit:,} tokens, before "
             f"their target is finished. Row {cut[0].number} ends with {texts[cut[0]][-40:]!r}. The "

@@ -2,7 +2,9 @@
 model to say nothing. So does a transcript that cleaning has left no word of.
 """
 
-from grader.diagnosis.cause import Cause, Example, Findings, Severity, Stage
+from collections.abc import Sequence
+
+from grader.diagnosis.cause import Cause, Example, Findings, Stage
 from grader.diagnosis.causes.chat._cures import LESSON, on_raw_rows, raw_columns
 from grader.diagnosis.exam import Exam
 from grader.diagnosis.fix import Fix
@@ -53,7 +55,6 @@ CAUSE = Cause(
     ),
 )
 
-
 # Some recordings of noise without words are added on purpose, against made-up text.
 MAX_SILENT_TRANSCRIPTS = 0.2
 _FIND_THEM = Fix(
@@ -66,32 +67,27 @@ def _says_nothing(exam: Exam, line: Line) -> bool:
     if isinstance(line, Chat) and line.answers:
         return any(a.empty and a.closed and a is not line.dangling for a in line.answers)
     unknown = {exam.vocabulary.special("unk")} - exam.vocabulary.ends
-    has_targets = line.is_transcript or len(line.targets) > 0
-    return (
-        has_targets and unknown.isdisjoint(line.targets.tolist()) and not line.target_text.strip()
-    )
+    if not (line.is_transcript or len(line.targets)) or unknown & set(line.targets.tolist()):
+        return False
+    return exam.tokenizer is not None and not line.target_text.strip()
 
 
-def _plain_answers(tokens: Tokens) -> list[Line]:
-    """Targets that reach their end. A causal row at the greatest length may have been cut."""
-    trained = set(tokens.trained) if tokens.task in (CAUSAL, SEQ2SEQ) else set()
-    lines = [x for x in tokens.sample if x in trained and x.targets[-1] in tokens.ends]
-    longest = max((len(line.tokens) for line in lines), default=0)
-    whole = [line for line in lines if tokens.task is SEQ2SEQ or 2 < len(line.tokens) < longest]
-    return whole if len(lines) >= MIN_ROWS else []
-
-
-def _answers(exam: Exam) -> tuple[str, list[Line]]:
-    """What the answers are called in this kind of data, and the lines that hold them."""
-    targets, chats, pairs = Targets.of(exam), Chats.of(exam), Pairs.of(exam)
-    if pairs.present:
-        # An empty rejected answer teaches something true.
-        return "chosen answer", [pair.chosen for pair in pairs.all if not pair.same]
-    if chats.all:
-        return "assistant's turn", [chat for chat in chats.whole if chat.answers]
-    if isinstance(targets, Transcripts):
-        return "transcript", targets.lines
-    return "target", _plain_answers(targets)
+def _empty(
+    exam: Exam, lines: Sequence[Line], what: str, meant: float = 0, fix: Fix = _FIND_THEM
+) -> Findings:
+    """Up to the share `meant`, lines that say nothing may do so on purpose."""
+    if empty := [line for line in lines if _says_nothing(exam, line)]:
+        turns = Chats.of(exam).turns if isinstance(empty[0], Chat) else None
+        rows = sorted(
+            {*(line.number for line in empty), *(turns.with_empty_answers if turns else ())}
+        )
+        yield CAUSE.finding(
+            f"In {name_rows(rows)}, {what} is empty, so the model learns to say nothing. If there "
+            "were words, they were lost before the row was tokenized.",
+            fix,
+            "warning" if len(empty) > meant * len(lines) else "advice",
+            **about(empty) | {"rows": rows},
+        )
 
 
 def _keep(chats: Chats, test: str) -> str:
@@ -100,29 +96,28 @@ def _keep(chats: Chats, test: str) -> str:
 
 
 @CAUSE.rule(Stage.CONTENT)
-def _empty(exam: Exam) -> Findings:
-    if exam.tokenizer is None or not exam.trains:
-        return
-    (what, lines), chats = _answers(exam), Chats.of(exam)
-    if not (empty := [line for line in lines if _says_nothing(exam, line)]):
-        return
-    rows, fix = {line.number for line in empty}, _FIND_THEM
-    severity: Severity = "warning"
-    if what == "assistant's turn":
-        rows.update(chats.turns.with_empty_answers if chats.turns else [])
+def _ends_as_it_begins(exam: Exam) -> Findings:
+    targets, chats, pairs = Targets.of(exam), Chats.of(exam), Pairs.of(exam)
+    if pairs.present:
+        # An empty rejected answer teaches something true.
+        chosen = [pair.chosen for pair in pairs.all if not pair.same]
+        yield from _empty(exam, chosen, "the chosen answer")
+    elif chats.all:
         said = '(turn["content"] or "").strip() or turn.get("tool_calls")'
         fix = on_raw_rows(exam, keep=_keep(chats, f"all({said} for turn in {{turns}})"))
-    elif what == "transcript" and len(empty) <= MAX_SILENT_TRANSCRIPTS * len(lines):
-        severity = "advice"
-    elif what == "target" and len(empty) < NOTABLE_SHARE * len(lines):
-        return
-    yield CAUSE.finding(
-        f"In {name_rows(sorted(rows))}, the {what} is empty, so the model learns to say nothing. "
-        "If there were words, they were lost before the row was tokenized.",
-        fix,
-        severity,
-        **about(empty) | {"rows": sorted(rows)},
-    )
+        answered = [chat for chat in chats.whole if chat.answers]
+        yield from _empty(exam, answered, "an assistant's turn", fix=fix)
+    elif isinstance(targets, Transcripts):
+        yield from _empty(exam, targets.lines, "the transcript", MAX_SILENT_TRANSCRIPTS)
+    elif exam.trains and targets.task in (CAUSAL, SEQ2SEQ) and len(targets.sample) >= MIN_ROWS:
+        yield from _empty(exam, _not_cut(targets), "the target", NOTABLE_SHARE)
+
+
+def _not_cut(tokens: Tokens) -> list[Line]:
+    """Lines whose target reaches its end. A causal row of the greatest length may have been cut."""
+    trained, longest = set(tokens.trained), max(len(line.tokens) for line in tokens.sample)
+    ended = [x for x in tokens.sample if x in trained and x.targets[-1] in tokens.ends]
+    return [line for line in ended if tokens.task is SEQ2SEQ or 2 < len(line.tokens) < longest]
 
 
 @CAUSE.rule(Stage.CONTENT, reads=Chats)

@@ -5,6 +5,7 @@ asking may cut the reasoning out of every answer.
 """
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from grader.diagnosis.cause import Cause, Example, Findings, Stage
@@ -13,7 +14,7 @@ from grader.diagnosis.exam import Exam
 from grader.diagnosis.fix import Fix
 from grader.diagnosis.inputs.chats import Chats
 from grader.diagnosis.probes.turns import whole_chats
-from grader.diagnosis.rows.chat_format import ChatFormat
+from grader.diagnosis.rows.chat import Chat
 from grader.diagnosis.rows.line import about
 
 CAUSE = Cause(
@@ -48,69 +49,40 @@ CAUSE = Cause(
 )
 
 _REASONING = ("reasoning_content", "reasoning", "thinking")
-_MAX_CHATS = 32
+_MAX_CHATS = 64
+_WHOLE_ANSWER = "# Train with a template that writes the whole answer."
+_MOVE_IT = """\
+# Before the template is applied, move that text into the `content`
+# of a user's or assistant's turn. Or choose a model whose template writes it."""
 _OTHER_CALL = [{"type": "function", "function": {"name": "qz", "arguments": {}}}]
 
 
-def _ignored(format: ChatFormat, turns: list[Any], tried: set[Any]) -> tuple[Any, str] | None:
-    """The first turn, and its key, whose change makes no difference to the text."""
+def _changes(turn: Any, last: bool) -> Iterator[tuple[str, str, Any]]:
+    """For each thing that a turn says: its key, its words, and the key's value without them."""
+    if calls := turn.get("tool_calls"):
+        # Some templates write a call in place of the words that came with it.
+        yield "tool_calls", str(calls[0].get("function", calls[0]).get("name")), _OTHER_CALL
+    elif last and turn.get("role") == "assistant":
+        # Earlier answers lose their reasoning by design.
+        for key in (key for key in (*_REASONING, "content") if isinstance(turn.get(key), str)):
+            parts = filter(None, map(str.strip, re.split(r"<[^<>]*>|\n", turn[key])))
+            for part in parts:
+                yield key, part, turn[key].replace(part, "qz", 1)
+    elif turn.get("content"):
+        yield "content", str(turn["content"]), "qz"
+
+
+def _left_out(chat: Chat, turns: list[Any]) -> tuple[Any, str, str] | None:
+    """The first words that aren't in the row, and whose change makes no difference to the text."""
+    rendered = chat.format.render(turns)
+    # The pipeline may have moved words into another turn.
+    written = _squeezed(rendered + chat.format.tokenizer.decode(chat.ids))
     for index, turn in enumerate(turns):
-        for key, other in (("content", "qz"), ("tool_calls", _OTHER_CALL)):
-            kind = turn.get("role"), key, index == 0
-            # Some templates write a call in place of the words that came with it.
-            replaced = key == "content" and turn.get("tool_calls")
-            if not turn.get(key) or replaced or kind in tried:
-                continue
-            tried.add(kind)
+        for key, words, other in _changes(turn, last=index == len(turns) - 1):
             changed = [*turns[:index], {**turn, key: other}, *turns[index + 1 :]]
-            try:
-                if format.render(changed) == format.render(turns):
-                    return turn, key
-            except Exception:  # then the pipeline prepares these turns in a way of its own
-                return None
+            if _squeezed(words) not in written and chat.format.render(changed) == rendered:
+                return turn.get("role"), key, words
     return None
-
-
-@CAUSE.rule(Stage.CONTENT, reads=Chats)
-def _makes_no_difference(exam: Exam, chats: Chats) -> Findings:
-    tried: set[Any] = set()
-    for chat in chats.all if chats.turns and chats.turns.columns else ():
-        for turns in whole_chats(chats.raw(chat.number))[:1]:
-            if not (found := _ignored(chat.format, turns, tried)):
-                continue
-            turn, key = found
-            said = (
-                turn[key]
-                if key == "content"
-                else turn[key][0].get("function", turn[key][0]).get("name")
-            )
-            if _squeezed(str(said)) in _squeezed(chat.format.tokenizer.decode(chat.ids)):
-                continue  # the pipeline has moved it into another turn
-            yield CAUSE.finding(
-                f"Row {chat.number} has a turn of the role `{turn.get('role')}` whose `{key}` "
-                "this template never writes, so the model doesn't get it.",
-                Fix(
-                    upstream="# Before the template is applied, move that text into the `content`\n"
-                    "# of a user's or assistant's turn. Or choose a model whose template writes it."
-                ),
-                "warning",
-                **about([chat]),
-            )
-            return
-
-
-def _dropped_from_the_answer(format: ChatFormat, turns: list[Any]) -> str | None:
-    """Words of the last answer that aren't written. Of earlier answers, that is by design."""
-    last = turns[-1]
-    if last.get("role") != "assistant" or last.get("tool_calls"):
-        return None
-    try:
-        written = _squeezed(format.render(turns))
-    except Exception:  # then the pipeline prepares these turns in a way of its own
-        return None
-    texts = (last[key] for key in (*_REASONING, "content") if isinstance(last.get(key), str))
-    parts = (part.strip() for text in texts for part in re.split(r"<[^<>]*>|\n", text))
-    return next((part for part in parts if _squeezed(part) not in written), None)
 
 
 def _squeezed(text: str) -> str:
@@ -118,16 +90,27 @@ def _squeezed(text: str) -> str:
 
 
 @CAUSE.rule(Stage.CONTENT, reads=Chats)
-def _part_of_an_answer(exam: Exam, chats: Chats) -> Findings:
-    for chat in chats.all[:_MAX_CHATS] if exam.trains and chats.turns else ():
-        for turns in whole_chats(chats.raw(chat.number))[:1]:
-            lost = _dropped_from_the_answer(chat.format, turns)
-            if lost and _squeezed(lost) not in _squeezed(chat.format.tokenizer.decode(chat.ids)):
-                yield CAUSE.finding(
-                    f"The last answer of row {chat.number} says {lost[:60]!r}, and this template "
-                    "leaves that out. If it is reasoning, the model learns to answer without any.",
-                    Fix(upstream="# Train with a template that writes the whole answer."),
-                    "warning",
-                    **about([chat]),
-                )
-                return
+def _makes_no_difference(exam: Exam, chats: Chats) -> Findings:
+    rare = set(chats.extremes())
+    for chat in sorted(chats.all, key=lambda chat: chat.number not in rare)[:_MAX_CHATS]:
+        raw = whole_chats(chats.raw(chat.number))
+        try:
+            found = _left_out(chat, raw[0]) if raw else None
+        except Exception:  # then the pipeline prepares these turns in a way of its own
+            continue
+        if found:
+            role, key, words = found
+            is_answer = role == "assistant" and key != "tool_calls"
+            yield CAUSE.finding(
+                f"Row {chat.number} has a turn of the role `{role}` whose `{key}` says "
+                f"{words[:60]!r}. This template leaves that out, so the model doesn't get it."
+                + (
+                    " If it is reasoning, the model learns to answer without any."
+                    if is_answer
+                    else ""
+                ),
+                Fix(upstream=_WHOLE_ANSWER if is_answer else _MOVE_IT),
+                "warning",
+                **about([chat]),
+            )
+            return

@@ -52,7 +52,7 @@ CAUSE = Cause(
 # At the usual 15%, random masking spares this many tokens two times in a million.
 MAX_SPARED_TOKENS = 80
 
-
+_MORE_ROOM = "# Where you tokenize, raise max_length, or cut the prompt, not the answer."
 _MARKER = "If you search for a marker, its ids alone may differ from its ids in the row."
 _BY_CHARACTERS = """\
 # If you search for a marker, look in the text, and not among the ids:
@@ -80,10 +80,7 @@ def _why(exam: Exam, tokens: Tokens, empty: list[Line]) -> tuple[str, Fix]:
         return f"{why} {_MARKER}", relabel(chats)
     # Truncation leaves its rows at one length, which is the greatest.
     longest = max(len(line.tokens) for line in tokens.labelled)
-    why, fix = (
-        "",
-        Fix(upstream="# Where you tokenize, raise max_length, or cut the prompt, not the answer."),
-    )
+    why, fix = "", Fix(upstream=_MORE_ROOM)
     if tokens.task is CAUSAL and any(len(line.tokens) < longest for line in empty):
         why = f" Some are shorter than other rows, so truncation isn't why. {_MARKER}"
         fix = Fix(upstream=_BY_CHARACTERS)

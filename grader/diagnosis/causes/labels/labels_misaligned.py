@@ -13,7 +13,6 @@ from grader.diagnosis.batch import Batch
 from grader.diagnosis.cause import Cause, Example, Finding, Findings, Stage
 from grader.diagnosis.causes._fixes import OWN_DECODER_INPUTS, padding_collator
 from grader.diagnosis.causes.labels._realigning import aligned_answers, aligned_tags
-from grader.diagnosis.causes.labels._word_tags import laid_by_word
 from grader.diagnosis.cells import Cells, depth, like
 from grader.diagnosis.exam import Exam
 from grader.diagnosis.fix import Fix
@@ -21,6 +20,7 @@ from grader.diagnosis.inputs._transcripts import Targets
 from grader.diagnosis.inputs.tokens import IDS, MOST, Line, Tokens, ids_name
 from grader.diagnosis.probes.step import Step
 from grader.diagnosis.repair import FailedRows, Reach, Repair, each_row, lengths
+from grader.diagnosis.rows.word_tags import laid_by_word
 from grader.diagnosis.tasks import CAUSAL, PER_TOKEN, SEQ2SEQ, TAG
 from grader.diagnosis.wording import count
 from grader.display.columns import IGNORED, plain
@@ -147,13 +147,12 @@ def _tags_padded_by_the_collator(exam: Exam, tokens: Tokens) -> Findings:
 
 @CAUSE.rule(Stage.CONTENT, reads=Tokens, tasks=[TAG])
 def _tags_padded_by_hand(exam: Exam, tokens: Tokens) -> Findings:
-    if not (lines := laid_by_word(tokens)):
+    if not (lines := laid_by_word(tokens.labelled, exam.vocabulary)):
         return
-    line = lines[0]
     yield CAUSE.finding(
-        f"In row {line.number}, the tags follow one another from the start, one for each word, and "
-        "the rest is filled up. But special tokens and the pieces of a split word take positions "
-        "too, so the tags sit on the wrong tokens.",
+        f"In row {lines[0].number}, the tags follow one another from the start, one for each word, "
+        "and the rest is filled up. But special tokens and the pieces of a split word take "
+        "positions too, so the tags sit on the wrong tokens.",
         aligned_tags(exam),
         "warning",
         **tokens.about(lines),

@@ -8,22 +8,23 @@ from collections import defaultdict
 
 import numpy as np
 
-from grader.diagnosis.inputs.tokens import Line, Tokens
+from grader.diagnosis.probes.vocabulary import Vocabulary
+from grader.diagnosis.rows.line import Line
 from grader.display.columns import IGNORED
 
 # Fewer rows whose pieces disagree could be slips of the annotator.
 MIN_DISAGREEING = 3
 
 
-def laid_by_word(tokens: Tokens) -> list[Line]:
+def laid_by_word(lines: list[Line], vocabulary: Vocabulary) -> list[Line]:
     """The lines that show it; none, unless all the lines allow it."""
-    lines = [line for line in tokens.labelled if line.per_token and line.trained.any()]
-    specials = _specials(tokens, lines)
+    lines = [line for line in lines if line.per_token and line.trained.any()]
+    specials = _specials(vocabulary, lines)
     # The second text of a pair may be left without tags on purpose.
     lines = [line for line in lines if specials.isdisjoint(line.tokens[1:-1].tolist())]
     if not all(line.start in (0, 1) and _is_unbroken(line.trained) for line in lines):
         return []
-    if tokens.exam.tokenizer is None:
+    if vocabulary.tokenizer is None:
         return _guessed_without_a_tokenizer(lines, specials)
     words = {line: _word_starts(line, specials) for line in lines}
     # One place may have been left free at the start, for a special token.
@@ -34,9 +35,8 @@ def laid_by_word(tokens: Tokens) -> list[Line]:
     return untagged or _pieces_disagree(lines, specials)
 
 
-def _specials(tokens: Tokens, lines: list[Line]) -> set[int]:
+def _specials(words: Vocabulary, lines: list[Line]) -> set[int]:
     """Without a tokenizer, they are known by opening and closing every row."""
-    words = tokens.exam.vocabulary
     if words.tokenizer is not None:
         ordinary = {words.special("unk")} - words.ends
         return set(words.tokenizer.all_special_ids) - ordinary
@@ -86,4 +86,8 @@ def _guessed_without_a_tokenizer(lines: list[Line], specials: set[int]) -> list[
         opener_tagged = bool(specials) and line.trained[0]
         if len(rest) > 1 and (opener_tagged or not starts.isdisjoint(rest)):
             short.append(line)
-    return short if len(short) > len(lines) / 2 else _pieces_disagree(lines, specials)
+    if len(short) > len(lines) / 2:
+        return short
+    # Tags that begin on the opening token run out before the last two.
+    filled_up = len({tag for line in lines for tag in _tags(line)[-2:]}) == 1
+    return _pieces_disagree(lines, specials) if filled_up else []
