@@ -12,9 +12,9 @@ from traitlets.config import Config
 
 import grader
 from grader.diagnosis import diagnose_names
-from grader.diagnosis.causes import CAUSES
 from grader.display.columns import plain
 from grader.kit.randomness import seeded
+from tests.diagnosis.examples import EXAMPLES
 from tests.diagnosis.parts import (
     ANSWERS,
     CLASSES,
@@ -148,12 +148,12 @@ def keys_before(roles):
         return set()
 
 
-EXAMPLES = [name for name, cause in CAUSES.items() if cause.example and cause.example.available]
+AVAILABLE = [name for name, (_, example) in EXAMPLES.items() if example.available]
 
 
-@pytest.mark.parametrize("cause", one_in(8, EXAMPLES))
+@pytest.mark.parametrize("cause", one_in(8, AVAILABLE))
 def test_every_tried_fix_cures_twice_as_once_and_touches_nothing_else(cause):
-    example = CAUSES[cause].example
+    _, example = EXAMPLES[cause]
     roles = roles_of(example)
     plainly = diagnose_names(roles, example.use)
     # The notebook has another use for every name that the fix would like to have.

@@ -102,11 +102,13 @@ def _fix(exam: Exam, tokens: Tokens, line: Line, places: list[int], end: int) ->
 def _why(exam: Exam, end: int) -> str:
     if trl_trainer.option(exam.pipeline.trainer, "assistant_only_loss"):
         return "The template's `{% generation %}` block ends just before it."
-    if end == exam.vocabulary.special("pad"):
+    pads, chats = end == exam.vocabulary.special("pad"), Chats.of(exam).labelled
+    # Where a mask picks out a chat's answers, it may be at fault as well as the padding.
+    if pads and all(chat.trains_user for chat in chats):
         return "It is also the padding token, and padding seems to be masked by its id."
-    if Chats.of(exam).all:
-        return "The mask, or the template's `{% generation %}` block, ends one token too soon."
-    return "The mask ends one token too soon."
+    mask = "The mask, or the template's `{% generation %}` block," if chats else "The mask"
+    by_id = " Or padding is masked by its id, which is the same." if pads else ""
+    return f"{mask} ends one token too soon.{by_id}"
 
 
 @CAUSE.rule(Stage.CONTENT, reads=Targets, tasks=(CAUSAL, SEQ2SEQ))
