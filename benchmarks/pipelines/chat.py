@@ -317,7 +317,7 @@ CASES = {
     prompt_length_counts_eos: "mask-misplaced",
     collator_overwrites_prompt_mask: "labels-overwritten",
     lora_leaves_new_tokens_frozen: "new-tokens-frozen",
-    generation_prompt_after_the_reply: "generation-prompt",
+    generation_prompt_after_the_reply: "cue-misplaced",
     another_models_eos: "marker-split",
     template_skips_unknown_role: "wrong-roles",
     generation_block_omits_end_of_turn: "eos-masked",

@@ -213,7 +213,7 @@ MORE = {
         ),
     ),
     "cue-missing": (
-        "generation-prompt",
+        "cue-misplaced",
         Example(
             """
           from transformers import DataCollatorWithPadding

@@ -213,7 +213,7 @@ def another_models_template(broken):
     return sft([{"text": text} for text in writer.apply_chat_template(CHATS, tokenize=False)])
 
 
-@fault("generation-prompt", shows("assistant\n<|im_end|>", "labels"))
+@fault("cue-misplaced", shows("assistant\n<|im_end|>", "labels"))
 def cue_in_the_text(broken):
     template = kit.small_chat_tokenizer().apply_chat_template
     return sft(

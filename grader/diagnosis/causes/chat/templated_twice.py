@@ -22,7 +22,7 @@ CAUSE = Cause(
         "no-answer",
         "mask-misplaced",
         "eos-missing",
-        "generation-prompt",
+        "cue-misplaced",
         "double-special-tokens",
         "prompt-seam",
     ),

@@ -11,7 +11,7 @@ from grader.diagnosis.inputs.chats import Chats
 from grader.diagnosis.rows.line import about
 
 CAUSE = Cause(
-    "generation-prompt",
+    "cue-misplaced",
     "The cue to answer is in training rows, or missing from prompts",
     lesson=LESSON,
     cure="Pass `add_generation_prompt=True` when you ask, and not for text that is trained on.",
