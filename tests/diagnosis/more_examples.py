@@ -342,7 +342,8 @@ WORDS = {
     "transcript-too-long": "positions for only 448",
     "transcript-empty": "the transcript is empty",
     "answers-not-found": "This template has no `{% generation %}` block",
-    "pairs-truncated": "the same tokens on both sides",
+    # The effect depends on the end that TRL cuts, which 0.24 and 1 choose differently.
+    "pairs-truncated": "of the 24 pairs tried have",
     "rows-filtered": "SFTTrainer has dropped",
     "cue-missing": "ends with the user's turn",
     "answer-not-alone": "what is scored as the chosen answer begins with",
