@@ -19,6 +19,7 @@ from grader.diagnosis.causes import CAUSES
 from grader.diagnosis.record.run import recording
 from tests.diagnosis import parts
 from tests.diagnosis.models import WithHead, distilbert
+from tests.diagnosis.more_examples import MORE
 from tests.diagnosis.parts import CLASSES, FIXED, TEXTS, Rows, bert, bert_tokenizer, changed
 
 SPELLINGS = [("ids", "mask", "targets"), ("x", "m", "y"), ("src", "visible", "target_class")]
@@ -247,9 +248,13 @@ def test_a_compute_loss_may_read_keys_of_its_own():
 
 
 @pytest.mark.skipif(not find_spec("trl"), reason="needs TRL")
-@pytest.mark.parametrize("cause", ["rows-filtered", "pairs-identical"])
-def test_a_copy_of_a_trl_trainer_in_another_module_is_read_as_the_original(cause, monkeypatch):
-    example = CAUSES[cause].example
+@pytest.mark.parametrize(
+    ("cause", "example"),
+    [MORE["rows-filtered"], ("pairs-identical", CAUSES["pairs-identical"].example)],
+)
+def test_a_copy_of_a_trl_trainer_in_another_module_is_read_as_the_original(
+    cause, example, monkeypatch
+):
     if not example.available:
         pytest.skip(f"needs {example.requires}")
     names = example.run()

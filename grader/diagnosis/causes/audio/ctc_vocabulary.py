@@ -6,7 +6,7 @@ from grader.diagnosis.batch import Batch
 from grader.diagnosis.cause import Cause, Example, Findings, Stage
 from grader.diagnosis.exam import Exam
 from grader.diagnosis.fix import Fix
-from grader.diagnosis.inputs._transcripts import about, is_ctc, transcripts
+from grader.diagnosis.inputs._transcripts import Transcripts, is_ctc
 from grader.diagnosis.inputs.audio import Audio
 
 CAUSE = Cause(
@@ -44,7 +44,7 @@ CAUSE = Cause(
 
 @CAUSE.rule(Stage.CONTENT, reads=Audio)
 def _letters_and_blank(exam: Exam, audio: Audio) -> Findings:
-    model, texts = exam.model, [each for each in transcripts(exam) if len(each.targets)]
+    model, texts = exam.model, Transcripts.of(exam).trained
     if model is None or not is_ctc(exam) or not texts:
         return
     classes, blank = model.setting("vocab_size"), model.setting("pad_token_id")
@@ -58,7 +58,7 @@ def _letters_and_blank(exam: Exam, audio: Audio) -> Findings:
             f"layer has only {classes} classes.{why}",
             fix,
             mend=Batch.unrunnable,
-            **about(beyond, [beyond[0].labels.argmax()]),
+            **Transcripts.of(exam).about(beyond, [beyond[0].labels.argmax()]),
         )
     elif pad is not None and pad != blank:
         yield CAUSE.finding(

@@ -15,16 +15,15 @@ from grader.diagnosis.cells import depth
 from grader.diagnosis.exam import Exam
 from grader.diagnosis.fix import Fix
 from grader.diagnosis.inputs._transcripts import (
-    Transcript,
     decoded_transcripts,
     is_ctc,
-    spoken,
     transcripts,
 )
 from grader.diagnosis.inputs.audio import FEATURES, SAMPLES, Audio, sound_name
 from grader.diagnosis.probes import private
 from grader.diagnosis.probes.model import Model
 from grader.diagnosis.probes.step import Step
+from grader.diagnosis.rows.line import Line
 from grader.diagnosis.wording import count, name_rows
 
 CAUSE = Cause(
@@ -79,7 +78,7 @@ def possible(sound, labels, frames_of=model.{private.COUNT_FRAMES.name}):
 """
 
 
-def _frames(model: Model, each: Transcript) -> int:
+def _frames(model: Model, each: Line) -> int:
     """How many frames the row's own sound makes, without what padding lends it."""
     batch, name = each.batch, sound_name(each.batch.fields) or ""
     values, mask = batch.tensor(name), batch.tensor("attention_mask")
@@ -90,7 +89,7 @@ def _frames(model: Model, each: Transcript) -> int:
     return max(0, int(private.COUNT_FRAMES.of(model.core)(torch.tensor(length))))
 
 
-def _needed(model: Model, each: Transcript) -> int:
+def _needed(model: Model, each: Line) -> int:
     """Labels that are padded with the blank need no frame for it."""
     letters = np.trim_zeros(each.targets - (model.setting("pad_token_id") or 0), "b")
     return len(letters) + int((letters[1:] == letters[:-1]).sum())
@@ -168,7 +167,7 @@ def _padded_with_silence(exam: Exam, audio: Audio) -> Findings:
     clips = audio.clips if audio.whisper_frames else []
     empty = {x.number: x for x in clips if x.samples is not None and x.samples < NO_WORD}
     texts = [each for each in decoded_transcripts(exam) if each.number in empty]
-    if rows := sorted({each.number for each in texts if spoken(exam, each).strip()}):
+    if rows := sorted({each.number for each in texts if each.target_text.strip()}):
         yield CAUSE.finding(
             f"In {name_rows(rows)} the transcript has words, and the sound lasts under "
             f"{NO_WORD / ENOUGH} seconds. The rest is silence. Were the channels averaged over "

@@ -1,27 +1,36 @@
-"""A chat without an assistant's turn teaches no answer.
-
-One with an empty turn is worse: it teaches the model to say nothing.
+"""A chat without an assistant's turn teaches no answer. An empty answer is worse: it teaches the
+model to say nothing. So does a transcript that cleaning has left no word of.
 """
 
-import numpy as np
+from collections.abc import Sequence
 
 from grader.diagnosis.cause import Cause, Example, Findings, Stage
 from grader.diagnosis.causes.chat._cures import LESSON, on_raw_rows, raw_columns
 from grader.diagnosis.exam import Exam
 from grader.diagnosis.fix import Fix
-from grader.diagnosis.inputs.chats import Chats
-from grader.diagnosis.inputs.pairs import Pair, Pairs
-from grader.diagnosis.probes.conversation import Conversation
+from grader.diagnosis.inputs._transcripts import Targets, Transcripts
+from grader.diagnosis.inputs.chats import NOTABLE_SHARE, Chats
+from grader.diagnosis.inputs.pairs import Pairs
+from grader.diagnosis.inputs.tokens import MIN_ROWS, Tokens
+from grader.diagnosis.rows.chat import Chat
+from grader.diagnosis.rows.line import Line, about
+from grader.diagnosis.tasks import CAUSAL, SEQ2SEQ
 from grader.diagnosis.wording import name_rows
 
 CAUSE = Cause(
     "no-answer",
-    "Some chats have no answer, or an empty one",
+    "Some rows have no answer, or an empty one",
     lesson=LESSON,
-    cure="Find where the answers were lost, or drop those chats.",
+    cure="Find where the answers were lost, or drop those rows.",
     rank=312,
-    explains=("all-labels-masked", "eos-missing", "loss-not-finite", "no-gradient"),
-    symptoms=("A chat model's replies are empty",),
+    explains=(
+        "all-labels-masked",
+        "eos-missing",
+        "loss-not-finite",
+        "no-gradient",
+        "whisper-prompt",
+    ),
+    symptoms=("A chat model's replies are empty", "A speech model learns to write nothing"),
     example=Example(
         """
           from transformers import DataCollatorForSeq2Seq
@@ -46,9 +55,39 @@ CAUSE = Cause(
     ),
 )
 
+# Some recordings of noise without words are added on purpose, against made-up text.
+MAX_SILENT_TRANSCRIPTS = 0.2
+_FIND_THEM = Fix(
+    upstream="# Print one before and after you prepare it. Then drop what is truly empty:\n"
+    "dataset = dataset.filter(lambda row: bool(row[column].strip()))"
+)
 
-def _empty_answers(chat: Conversation) -> list[int]:
-    return [a.stop for a in chat.answers if a.empty and a.closed and a is not chat.dangling]
+
+def _says_nothing(exam: Exam, line: Line) -> bool:
+    if isinstance(line, Chat) and line.answers:
+        return any(a.empty and a.closed and a is not line.dangling for a in line.answers)
+    unknown = {exam.vocabulary.special("unk")} - exam.vocabulary.ends
+    if not (line.is_transcript or len(line.targets)) or unknown & set(line.targets.tolist()):
+        return False
+    return exam.tokenizer is not None and not line.target_text.strip()
+
+
+def _empty(
+    exam: Exam, lines: Sequence[Line], what: str, meant: float = 0, fix: Fix = _FIND_THEM
+) -> Findings:
+    """Up to the share `meant`, lines that say nothing may do so on purpose."""
+    if empty := [line for line in lines if _says_nothing(exam, line)]:
+        turns = Chats.of(exam).turns if isinstance(empty[0], Chat) else None
+        rows = sorted(
+            {*(line.number for line in empty), *(turns.with_empty_answers if turns else ())}
+        )
+        yield CAUSE.finding(
+            f"In {name_rows(rows)}, {what} is empty, so the model learns to say nothing. If there "
+            "were words, they were lost before the row was tokenized.",
+            fix,
+            "warning" if len(empty) > meant * len(lines) else "advice",
+            **about(empty) | {"rows": rows},
+        )
 
 
 def _keep(chats: Chats, test: str) -> str:
@@ -56,22 +95,29 @@ def _keep(chats: Chats, test: str) -> str:
     return test.format(turns=f'row[{column!r}] if turn["role"] == "assistant"')
 
 
-@CAUSE.rule(Stage.CONTENT, reads=Chats)
-def _empty(exam: Exam, chats: Chats) -> Findings:
-    if empty := [chat for chat in chats.whole if _empty_answers(chat)]:
-        stored = chats.turns.with_empty_answers if chats.turns else []
-        rows = sorted({*stored, *(chat.number for chat in empty)})
-        keep = _keep(
-            chats,
-            'all((turn["content"] or "").strip() or turn.get("tool_calls") for turn in {turns})',
-        )
-        yield CAUSE.finding(
-            f"In {name_rows(rows)}, an assistant's turn ends as soon as it begins. The model "
-            "learns to say nothing. If the answers exist, they were lost before the template.",
-            on_raw_rows(exam, keep=keep),
-            "warning",
-            **chats.about(empty, _empty_answers(empty[0])) | {"rows": rows},
-        )
+@CAUSE.rule(Stage.CONTENT)
+def _ends_as_it_begins(exam: Exam) -> Findings:
+    targets, chats, pairs = Targets.of(exam), Chats.of(exam), Pairs.of(exam)
+    if pairs.present:
+        # An empty rejected answer teaches something true.
+        chosen = [pair.chosen for pair in pairs.all if not pair.same]
+        yield from _empty(exam, chosen, "the chosen answer")
+    elif chats.all:
+        said = '(turn["content"] or "").strip() or turn.get("tool_calls")'
+        fix = on_raw_rows(exam, keep=_keep(chats, f"all({said} for turn in {{turns}})"))
+        answered = [chat for chat in chats.whole if chat.answers]
+        yield from _empty(exam, answered, "an assistant's turn", fix=fix)
+    elif isinstance(targets, Transcripts):
+        yield from _empty(exam, targets.lines, "the transcript", MAX_SILENT_TRANSCRIPTS)
+    elif exam.trains and targets.task in (CAUSAL, SEQ2SEQ) and len(targets.sample) >= MIN_ROWS:
+        yield from _empty(exam, _not_cut(targets), "the target", NOTABLE_SHARE)
+
+
+def _not_cut(tokens: Tokens) -> list[Line]:
+    """Lines whose target reaches its end. A causal row of the greatest length may have been cut."""
+    trained, longest = set(tokens.trained), max(len(line.tokens) for line in tokens.sample)
+    ended = [x for x in tokens.sample if x in trained and x.targets[-1] in tokens.ends]
+    return [line for line in ended if tokens.task is SEQ2SEQ or 2 < len(line.tokens) < longest]
 
 
 @CAUSE.rule(Stage.CONTENT, reads=Chats)
@@ -90,31 +136,5 @@ def _absent(exam: Exam, chats: Chats) -> Findings:
             f"The assistant says nothing in {name_rows(rows)}, so there is no answer to learn.",
             on_raw_rows(exam, keep=_keep(chats, "any(True for turn in {turns})")),
             "warning",
-            **chats.about(silent) | {"rows": rows},
+            **about(silent) | {"rows": rows},
         )
-
-
-@CAUSE.rule(Stage.CONTENT, reads=Pairs)
-def _nothing_is_preferred(exam: Exam, pairs: Pairs) -> Findings:
-    """An empty rejected answer teaches something true. An empty chosen one doesn't."""
-    if exam.tokenizer is None:
-        return
-    silent = [pair for pair in pairs.all if not pair.same and _says_nothing(exam, pair)]
-    if silent:
-        yield CAUSE.finding(
-            f"The chosen answer is empty in {name_rows([pair.number for pair in silent])}. The "
-            "model learns to prefer saying nothing.",
-            Fix(upstream="# Find where `chosen` lost its text, or drop those pairs."),
-            "warning",
-            **pairs.about(silent),
-        )
-
-
-def _says_nothing(exam: Exam, pair: Pair) -> bool:
-    ids, start = pair.chosen.ids, pair.chosen.start
-    if format := Chats.of(exam).format:
-        chat = Conversation(format, pair.number, np.array(ids))
-        if chat.answers:
-            return chat.answers[-1].empty and chat.answers[-1].closed and not chat.dangling
-    said = exam.tokenizer.decode(ids[start:], skip_special_tokens=True)
-    return start is not None and start < len(ids) and not said.strip()
