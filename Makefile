@@ -49,7 +49,7 @@ test-colab test-colab-newer: test-%:
 # Environments that people train in. The package goes in last, and must change nothing there.
 test-transformers-4.57 test-transformers-5.6: test-%:
 	test -x .venv-$*/bin/pip || $(PYTHON) -m venv .venv-$*
-	.venv-$*/bin/python -m pip install --requirement pins/$*.txt pytest ipython
+	.venv-$*/bin/python -m pip install --requirement pins/$*.txt pytest ipython hypothesis
 	.venv-$*/bin/python -m pip freeze --exclude-editable > .venv-$*/before.txt
 	.venv-$*/bin/python -m pip install --editable .
 	! .venv-$*/bin/python -m pip freeze | grep -vxFf - .venv-$*/before.txt
