@@ -3,9 +3,9 @@
 import pytest
 
 from grader.diagnosis import diagnose_names
+from grader.kit.compatibility import too_old_for_lessons
 from tests.diagnosis.media import pictures, recipes, sounds  # noqa: F401
 from tests.diagnosis.media.parts import FAULTS, RECIPES, mean_loss
-from tests.diagnosis.parts import TRANSFORMERS_4
 
 # Their cures lie in code that has already run, or that the diagnoser can't reach.
 UPSTREAM = {
@@ -32,7 +32,7 @@ UPSTREAM = {
 @pytest.mark.parametrize("name", FAULTS)
 def test_a_fault_is_named_first_and_its_twin_is_clean(name):
     build, cause, silent = FAULTS[name]
-    silent = silent or (TRANSFORMERS_4 and name == "sliced_after_the_processor")
+    silent = silent or (bool(too_old_for_lessons()) and name == "sliced_after_the_processor")
     broken, twin = build(broken=True), build(broken=False)
     report, twins_report = diagnose_names(broken), diagnose_names(twin)
     assert [finding.cause for finding in report.problems[:1]] == [cause], report

@@ -5,6 +5,7 @@ import re
 import pytest
 
 from tests.diagnosis.disguise import COLUMNS, Disguised
+from tests.diagnosis.examples import EXAMPLES
 from tests.diagnosis.test_examples import SHOWN
 
 # What a collator, a model, a trainer or `datasets` looks for by name.
@@ -20,29 +21,31 @@ ADVICE.add("formatting-slip")
 MISSED = {"pairs-swapped": "only their names say which answer each of two scores belongs to"}
 
 
-@pytest.mark.parametrize("cause", SHOWN)
-def test_the_first_cause_stays(cause, request):
-    if cause.id in MISSED:
-        request.applymarker(pytest.mark.xfail(reason=MISSED[cause.id], strict=True))
-    example = Disguised(cause.example)
-    own = {name for name in example.columns() if not FIXED.fullmatch(name)}
+@pytest.mark.parametrize("name", SHOWN)
+def test_the_first_cause_stays(name, request):
+    cause, original = EXAMPLES[name]
+    if name in MISSED:
+        request.applymarker(pytest.mark.xfail(reason=MISSED[name], strict=True))
+    example = Disguised(original)
+    own = {column for column in example.columns() if not FIXED.fullmatch(column)}
     assert own <= set(COLUMNS.values()), "add the example's columns to disguise.py"
     report = example.diagnose()
-    assert [finding.cause for finding in report.findings[:1]] == [cause.id], report
-    assert report.ok == (cause.id in ADVICE), report
+    assert [finding.cause for finding in report.findings[:1]] == [cause], report
+    assert report.ok == (name in ADVICE), report
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("cause", SHOWN)
-def test_the_twin_stays_healthy(cause):
-    report = Disguised(cause.example, healthy=True).diagnose()
-    assert report.ok and cause.id not in [finding.cause for finding in report.findings], report
+@pytest.mark.parametrize("name", SHOWN)
+def test_the_twin_stays_healthy(name):
+    cause, original = EXAMPLES[name]
+    report = Disguised(original, healthy=True).diagnose()
+    assert report.ok and cause not in [finding.cause for finding in report.findings], report
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("cause", SHOWN)
-def test_a_tried_fix_cures_it_under_those_names(cause):
-    example = Disguised(cause.example)
+@pytest.mark.parametrize("name", SHOWN)
+def test_a_tried_fix_cures_it_under_those_names(name):
+    example = Disguised(EXAMPLES[name][1])
     report = example.diagnose()
     if not report.fix_tried:
         pytest.skip("its fix isn't one that can be tried")

@@ -207,7 +207,9 @@ def test_of_two_tokenizers_that_fit_neither_is_chosen():
 
 
 @pytest.mark.parametrize("bf16", [True, False])
-def test_mixed_precision_on_the_cpu_is_judged_as_trainer_runs_it(bf16):
+def test_mixed_precision_on_the_cpu_is_judged_as_trainer_runs_it(bf16, monkeypatch):
+    # transformers 4 leaves its precision in the environment.
+    monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", "no")
     model = WithHead()
     model.encoder.bfloat16()
     trainer = parts.trainer(model, parts.classified(), parts.padding(), bf16=bf16)
@@ -290,3 +292,18 @@ def test_a_compute_loss_that_hands_on_must_still_pass_the_count(passes_the_count
     rows, collator = parts.instructions(), parts.keeping_labels()
     trainer = parts.trainer(parts.llama(), rows, collator, HandingOn, gradient_accumulation_steps=2)
     assert causes(grader.diagnose(trainer)) == ([] if passes_the_count else ["accumulated-mean"])
+
+
+def test_a_wrapper_that_pools_a_body_is_not_taken_for_that_body():
+    class Pools(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.body, self.out = bert(None), nn.Linear(8, 3)
+
+        def forward(self, **batch):
+            return self.out(self.body(**batch)[0][:, 0])
+
+    if parts.TRANSFORMERS_4:
+        pytest.skip("its BertModel refuses spare keys")
+    assert grader.diagnose(parts.classified(), parts.padding(), Pools()).ok
+    assert causes(grader.diagnose(parts.classified(), parts.padding(), bert(None))) != []

@@ -17,7 +17,7 @@ from grader.diagnosis.probes.shrinking import window
 from grader.diagnosis.probes.source import is_stream
 from grader.diagnosis.record.guessing import names_by_value
 from grader.diagnosis.record.keys import IDS, LABELS, MASK, Keys
-from grader.diagnosis.record.run import Record, output_of
+from grader.diagnosis.record.run import Record
 from grader.diagnosis.record.wiring import Wiring, is_passed_through, library_names
 from grader.display.columns import is_sequence
 
@@ -75,7 +75,7 @@ def _through_the_model(
     pipeline: Pipeline, model: Model, cells: Cells, call: Mapping[str, str]
 ) -> tuple[Pipeline, dict[str, str]]:
     given = _small(model, {argument: cells[key] for argument, key in call.items()})
-    record, loss = _one_pass(model, lambda: output_of(model.module(**given), "loss"))
+    record, result = _one_pass(model, lambda: model.module(**given))
     names = library_names(record, given)
     # Numbers that go into a table of the user's own may be anything, unless a tokenizer made them.
     if not record.calls and pipeline.tokenizer is None:
@@ -85,12 +85,12 @@ def _through_the_model(
     wiring = Wiring(arguments={name: argument for argument, name in names.items()})
     if len({each.path for each in record.calls}) == 1:
         # A loss that the loop computes may follow conventions of its own.
-        has_loss = LABELS in record.calls[0].inputs or model.takes_any_keyword
+        gets_the_targets = LABELS in names.values() or len(call) == len(cells)
         wiring = replace(
             wiring,
             inner=record.calls[0].model,
             path=record.calls[0].path,
-            passes_through=has_loss and is_passed_through(record, given, loss),
+            passes_through=gets_the_targets and is_passed_through(record, given, result),
         )
     wired = Model(model.module, model.settings, model.main_fields, wiring)
     return replace(pipeline, model=wired), {
@@ -124,10 +124,10 @@ def _small(model: Model, cells: Cells) -> Cells:
 
 def _one_pass(model: Model, forward: Callable[[], Any]) -> tuple[Record, Any]:
     """A pass that fails is recorded as far as it gets."""
-    loss = None
+    result = None
     with model.trying() as record, suppress(Exception):
-        loss = forward()
-    return record, loss
+        result = forward()
+    return record, result
 
 
 def _with_keys(

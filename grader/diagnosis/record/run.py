@@ -1,6 +1,8 @@
 """A record of one pass: what entered the library's model and the embeddings, what the loss read."""
 
 import inspect
+import weakref
+from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -40,6 +42,8 @@ class Call:
     inputs: dict[str, Any]
     returned: bool = False
     loss: Any = None
+    # Weak, so that a record doesn't keep the logits alive.
+    output: Any = None
 
 
 @dataclass
@@ -93,7 +97,7 @@ def recording(module: Any) -> Iterator[Record]:
         for path, model in library_models(module):
             entered = partial(_note_inputs, record, path)
             hooks.enter_context(model.register_forward_pre_hook(entered, with_kwargs=True))
-            hooks.enter_context(model.register_forward_hook(partial(_note_loss, record)))
+            hooks.enter_context(model.register_forward_hook(partial(_note_result, record)))
         hooks.enter_context(_TorchCalls(record))
         yield record
 
@@ -103,9 +107,10 @@ def _note_inputs(record: Record, path: str, model: Any, args: Any, kwargs: Any) 
     record.calls.append(Call(path, model, dict(zip(names, args, strict=False)) | kwargs))
 
 
-def _note_loss(record: Record, model: Any, args: Any, result: Any) -> None:
+def _note_result(record: Record, model: Any, args: Any, result: Any) -> None:
     call, loss = record.calls[-1], output_of(result, "loss")
     call.returned, call.loss = True, loss.detach() if torch.is_tensor(loss) else None
+    call.output = weakref.ref(result) if isinstance(result, OrderedDict) else None
 
 
 class _TorchCalls(TorchFunctionMode):

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from grader.diagnosis.record.keys import IDS, LABELS
-from grader.diagnosis.record.run import Record
+from grader.diagnosis.record.run import Record, output_of
 
 
 @dataclass(frozen=True)
@@ -55,16 +55,17 @@ def _holds_the_same(one: Any, other: Any) -> bool:
     return one.cpu().flatten().double().equal(other.cpu().flatten().double())
 
 
-def is_passed_through(record: Record, given: Mapping[str, Any], loss: Any) -> bool:
-    """Whether one library model got the inputs as they are, and `loss` is its loss."""
+def is_passed_through(record: Record, given: Mapping[str, Any], result: Any) -> bool:
+    """Whether one library model got the inputs as they are, and gave the result or its loss."""
     if len(record.calls) != 1:
         return False
     call = record.calls[0]
     if not all(any(value is each for each in call.inputs.values()) for value in given.values()):
         return False
     # Where the library's model raised, nothing that would have followed makes a difference.
-    if not call.returned or (call.loss is None and loss is None):
+    if not call.returned or (call.output and result is not None and call.output() is result):
         return True
+    loss = output_of(result, "loss")
     if call.loss is None or not torch.is_tensor(loss):
         return False
     return torch.allclose(loss.float().cpu(), call.loss.float().cpu(), equal_nan=True)

@@ -23,7 +23,9 @@ from grader.diagnosis.cells import (
 from grader.diagnosis.exam import Exam, Failure
 from grader.diagnosis.fix import Fix, rename_column
 from grader.diagnosis.inputs.tokens import IDS
+from grader.diagnosis.probes.model import Model
 from grader.diagnosis.probes.turns import is_turns
+from grader.diagnosis.record.run import library_models
 from grader.diagnosis.tasks import CLASSIFY
 from grader.diagnosis.wording import brief, listed
 from grader.display.columns import is_sequence
@@ -134,8 +136,15 @@ def _is_prose(cell: object) -> bool:
     return " " in text or not text.isascii()
 
 
+def _takes_ids(model: object) -> bool:
+    return IDS in Model(model, {}, []).parameters
+
+
 @CAUSE.rule(Stage.COLLATE_FAILED)
 def _works_with_ids(exam: Exam, failure: Failure) -> Findings:
+    inside = [model for _, model in library_models(exam.model.module)] if exam.model else []
+    if inside and not any(_takes_ids(model) for model in inside):
+        return
     never_works = failure.bad == failure.numbers and not exam.batches
     if (never_works and is_text(exam.example.get(IDS))) or lacks_ids(exam, failure):
         yield _why(exam)

@@ -38,7 +38,8 @@ CAUSE = Cause(
           )
         """,
         silent=True,
-        requires=("trl",),
+        # On transformers 5, the RewardTrainer of TRL 0.24 fails on any conversation.
+        requires=("trl>=1",),
     ),
 )
 
