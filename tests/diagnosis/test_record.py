@@ -307,3 +307,19 @@ def test_a_wrapper_that_pools_a_body_is_not_taken_for_that_body():
         pytest.skip("its BertModel refuses spare keys")
     assert grader.diagnose(parts.classified(), parts.padding(), Pools()).ok
     assert causes(grader.diagnose(parts.classified(), parts.padding(), bert(None))) != []
+
+
+def test_a_mask_that_a_wrapper_hands_to_the_wrong_argument_is_still_the_mask():
+    class Slips(WithHead):
+        def forward(self, input_ids, attention_mask, labels):
+            logits = self.out(self.encoder(input_ids, None, attention_mask)[0].mean(1))
+            return functional.cross_entropy(logits, labels), logits
+
+    report = grader.diagnose(parts.classified(), parts.padding(), Slips())
+    assert causes(report) == ["padding-changes-result"], report
+
+
+def test_a_batch_without_values_is_reported_and_not_followed():
+    ids, mask, labels = (part.to("meta") for part in parts.tensors())
+    batch = {"input_ids": ids, "attention_mask": mask, "labels": labels}
+    assert causes(grader.diagnose_batch(batch, WithHead())) == ["device-mismatch"]

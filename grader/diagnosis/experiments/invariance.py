@@ -16,9 +16,12 @@ from grader.diagnosis.probes.model import Model
 
 def padding_matters(model: Model, batch: Batch, place: int, real: np.ndarray) -> bool:
     """Whether a row gets other logits with its padding than with only its `real` positions."""
-    cells, shape = batch.unlabelled().fields, batch.fields[IDS].shape
+    needs_labels = "labels" in model.required
+    cells, shape = (batch if needs_labels else batch.unlabelled()).fields, batch.fields[IDS].shape
     padded = {k: v[place, None].cpu() for k, v in cells.items() if getattr(v, "shape", 0) == shape}
     bare = {name: value[:, real] for name, value in padded.items()}
+    if needs_labels and "labels" in cells and "labels" not in padded:
+        padded["labels"] = bare["labels"] = cells["labels"][place : place + 1]
     return changes_logits(model, bare, padded, at=(0,), of=(1,), rounding=OTHER_SHAPE)
 
 

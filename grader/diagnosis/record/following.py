@@ -28,10 +28,14 @@ def followed(pipeline: Pipeline) -> Pipeline:
     if pipeline.use == "trainer" and not pipeline.custom_loss and (not model or model.standard):
         return pipeline
     try:
-        row, output = _first_batch(pipeline)
-        cells = pipeline.read([], [], output).fields
-    except Exception:  # the examination meets this failure again, and explains it
+        return _followed(pipeline, model)
+    except Exception:  # rows that can't be read, collated or moved: the examination explains why
         return pipeline
+
+
+def _followed(pipeline: Pipeline, model: Model | None) -> Pipeline:
+    row, output = _first_batch(pipeline)
+    cells = pipeline.read([], [], output).fields
     guessed = {} if pipeline.use == "trainer" else names_by_value(pipeline, cells)
     seen: dict[str, str] = {}
     is_guess = bool(guessed)
@@ -80,8 +84,12 @@ def _through_the_model(
     # Numbers that go into a table of the user's own may be anything, unless a tokenizer made them.
     if not record.calls and pipeline.tokenizer is None:
         return pipeline, {}
-    if any(name != argument and name in given for argument, name in names.items()):
-        return pipeline, {}
+    # An input that has one of the library's names, and plays another part, is a slip to be found.
+    for argument, name in names.items():
+        if {argument, call[argument]} & {*pipeline.input_fields, LABELS} - {name}:
+            return pipeline, {}
+        if name != argument and name in given:
+            return pipeline, {}
     wiring = Wiring(arguments={name: argument for argument, name in names.items()})
     if len({each.path for each in record.calls}) == 1:
         # A loss that the loop computes may follow conventions of its own.
@@ -93,9 +101,8 @@ def _through_the_model(
             passes_through=gets_the_targets and is_passed_through(record, given, result),
         )
     wired = Model(model.module, model.settings, model.main_fields, wiring)
-    return replace(pipeline, model=wired), {
-        call[argument]: name for argument, name in names.items()
-    }
+    by_key = {call[argument]: name for argument, name in names.items()}
+    return replace(pipeline, model=wired), by_key
 
 
 def _through_the_trainer(
