@@ -14,6 +14,7 @@ from PIL import Image
 from grader.display.columns import is_array, is_sequence, plain
 
 Cells = dict[str, Any]
+IDS, MASK, LABELS = "input_ids", "attention_mask", "labels"
 LABEL_NAMES = ("labels", "label", "label_ids")
 TARGET_NAMES = (*LABEL_NAMES, "start_positions", "end_positions")
 _LABEL_WORDS = ("label", "target", "class", "tag", "categor", "intent", "sentiment", "score")

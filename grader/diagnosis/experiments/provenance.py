@@ -4,13 +4,12 @@
 """
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 
 from grader.diagnosis.batch import Batch
-from grader.diagnosis.exam import Exam
 from grader.diagnosis.experiments.recollating import drawn_anew
+from grader.diagnosis.inputs.base import Reading
 from grader.display.style import Picture
 
 # Below this correlation, what the model gets no longer resembles the raw row.
@@ -29,18 +28,7 @@ class Deviation:
     often_meant: bool = True
 
 
-class Provenance:
-    """A rule asks for one with `reads=`. It is measured anew when the batches change."""
-
-    def __init__(self, exam: Exam) -> None:
-        self.exam = exam
-
-    @classmethod
-    def of(cls, exam: Exam) -> Self:
-        if cls not in exam.inputs:
-            exam.inputs[cls] = cls(exam)
-        return exam.inputs[cls]
-
+class Provenance(Reading):
     def deviation(self) -> Deviation | None:
         """How most of the rows compared differ, in the same way at every reading."""
         raise NotImplementedError

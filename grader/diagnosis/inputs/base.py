@@ -6,15 +6,8 @@ from grader.diagnosis.exam import Exam
 from grader.display.style import Picture
 
 
-class Input:
-    """One kind of input, read from an exam's rows and batches. It is read anew when they change."""
-
-    name: ClassVar[str]
-    # The names that belong to this kind. One of the first `main_count` holds the input itself.
-    fields: ClassVar[tuple[str, ...]]
-    main_count: ClassVar[int] = 1
-    # Whether its picture gives way to that of any other kind.
-    plain: ClassVar[bool] = False
+class Reading:
+    """What a rule asks for with `reads=`. It is made once, and anew when the batches change."""
 
     def __init__(self, exam: Exam) -> None:
         self.exam = exam
@@ -24,6 +17,17 @@ class Input:
         if cls not in exam.inputs:
             exam.inputs[cls] = cls(exam)
         return exam.inputs[cls]
+
+
+class Input(Reading):
+    """One kind of input, read from an exam's rows and batches."""
+
+    name: ClassVar[str]
+    # The names that belong to this kind. One of the first `main_count` holds the input itself.
+    fields: ClassVar[tuple[str, ...]]
+    main_count: ClassVar[int] = 1
+    # Whether its picture gives way to that of any other kind.
+    plain: ClassVar[bool] = False
 
     @classmethod
     def name_parts(cls, output: Any) -> dict[str, Any]:

@@ -9,14 +9,14 @@ from typing import Any
 
 import torch
 
-from grader.diagnosis.cells import Cells, clone, fields, is_text
+from grader.diagnosis.cells import IDS, LABELS, MASK, Cells, clone, fields, is_text
 from grader.diagnosis.probes import trl_trainer
 from grader.diagnosis.probes.model import Model, moved
 from grader.diagnosis.probes.pipeline import Pipeline
 from grader.diagnosis.probes.shrinking import window
 from grader.diagnosis.probes.source import is_stream
 from grader.diagnosis.record.guessing import names_by_value
-from grader.diagnosis.record.keys import IDS, LABELS, MASK, Keys
+from grader.diagnosis.record.keys import Keys
 from grader.diagnosis.record.run import Record
 from grader.diagnosis.record.wiring import Wiring, is_passed_through, library_names
 from grader.display.columns import is_sequence

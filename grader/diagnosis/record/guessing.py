@@ -4,9 +4,8 @@ from typing import Any
 
 import torch
 
-from grader.diagnosis.cells import Cells, sounds_like_labels
+from grader.diagnosis.cells import IDS, LABELS, MASK, Cells, sounds_like_labels
 from grader.diagnosis.probes.pipeline import Pipeline
-from grader.diagnosis.record.keys import IDS, LABELS, MASK
 from grader.diagnosis.record.run import library_models
 
 

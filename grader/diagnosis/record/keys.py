@@ -5,8 +5,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-IDS, MASK, LABELS = "input_ids", "attention_mask", "labels"
-
 
 @dataclass(frozen=True)
 class Keys:

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from grader.diagnosis.record.keys import IDS, LABELS
+from grader.diagnosis.cells import IDS, LABELS
 from grader.diagnosis.record.run import Record, output_of
 
 

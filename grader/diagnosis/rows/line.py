@@ -11,14 +11,11 @@ import torch
 
 from grader.diagnosis.batch import Batch
 from grader.diagnosis.cause import Evidence
-from grader.diagnosis.cells import Cells, label_name, leaves, sounds_like_labels
+from grader.diagnosis.cells import IDS, MASK, Cells, label_name, leaves, sounds_like_labels
 from grader.diagnosis.rows.spelling import Speller
 from grader.display.columns import IGNORED, is_sequence
 from grader.display.style import Picture
 from grader.display.transcript import transcript
-
-IDS = "input_ids"
-MASK = "attention_mask"
 
 
 class Names(NamedTuple):
