@@ -47,7 +47,8 @@ def test_a_sound_trainer_is_rehearsed_and_left_as_it_was(precision):
         scaler, random_state = own.accelerator.scaler, torch.cuda.get_rng_state()
         scale = scaler and scaler.get_scale()
         report = diagnose(own)
-        assert report.ok and not report.unexamined, report
+        # The rows are random ids, with no tokenizer to say which are special.
+        assert report.ok and list(report.unexamined) == ["special tokens"], report
         assert "Rehearsed 5 of" in report.coverage and "a save and a load" in report.coverage
         assert all(v.cpu().equal(weights[name]) for name, v in own.model.state_dict().items())
         assert (scaler and scaler.get_scale()) == scale
