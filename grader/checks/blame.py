@@ -14,6 +14,7 @@ from grader.checks.registry import Judge
 from grader.checks.result import BrokenCheck
 from grader.checks.trial import Trial
 from grader.display.exception import summary
+from grader.kit.devices import cuda_has_failed
 from grader.recording.frames import library_of
 
 _BAD_CALL = re.compile(r"\(\) (missing \d|takes |got an unexpected|got multiple)")
@@ -22,6 +23,9 @@ _DEPTH = 4  # of containers in what an answer returned: batches, fields, rows, a
 
 def is_learners(error: BaseException, trial: Trial, judge: Judge, *, attempted: bool) -> bool:
     """`attempted`: it was raised in `Trial.attempt`, where the check expects an answer to fail."""
+    # CUDA repeats one error for ever, and doesn't say which code caused it.
+    if "CUDA error" in str(error) and cuda_has_failed():
+        return False
     steps = _steps(error)
     frame = steps[-1].tb_frame
     answer = inspect.unwrap(trial.answer)
@@ -46,6 +50,12 @@ def is_learners(error: BaseException, trial: Trial, judge: Judge, *, attempted: 
 
 
 def broken(exercise_id: str, error: BaseException) -> BrokenCheck:
+    if cuda_has_failed():
+        return BrokenCheck(
+            f"CUDA has failed in this kernel, so your answer to {exercise_id} hasn't been judged. "
+            "An index that is out of range does that, in this answer or in any earlier cell. "
+            f"Restart the kernel, and run the cells again. {summary(error)}"
+        )
     step = _steps(error)[-1]
     return BrokenCheck(
         f"The check of exercise {exercise_id} is broken, so your answer hasn't been judged. This "

@@ -3,6 +3,13 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+CUDA_HAS_FAILED = (
+    "CUDA has failed in this process, so nothing on the GPU can be run or read, and a traceback "
+    "may point past the line at fault. Restart Python before you train again. If the cause is "
+    "still unknown, then call `diagnose` on your Trainer, or on your loader and model, before "
+    "training: it checks each index before the GPU looks it up."
+)
+
 
 def quote(error: BaseException) -> str:
     return f"{type(error).__name__}: {_cut(' '.join(str(error).split()), 600)}"

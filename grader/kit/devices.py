@@ -32,6 +32,22 @@ def keep_to_one_gpu() -> None:
         os.environ[VISIBLE] = os.environ.get(VISIBLE, "0").split(",")[0]
 
 
+def cuda_has_failed() -> bool:
+    """After a device-side assert, every use of CUDA raises until the process ends."""
+    if not torch.cuda.is_initialized():
+        return False
+    try:
+        torch.cuda.synchronize()
+    except RuntimeError:
+        return True
+    return False
+
+
+def is_unreadable(tensor: torch.Tensor) -> bool:
+    """Whether its values are on a GPU that has failed. Its shape and type can still be read."""
+    return tensor.is_cuda and cuda_has_failed()
+
+
 def device_note() -> str:
     """Which second device this is, in a sentence for the learner."""
     device = second_device()

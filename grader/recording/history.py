@@ -88,6 +88,8 @@ class Training:
     takes_turns: bool = False
     steps: int = 0
     losses: Series = field(default_factory=Series)
+    # How many losses the first step added up: one for each backward pass.
+    losses_per_step: int = 1
     first_losses: list[float] = field(default_factory=list)
     # The first step whose loss wasn't finite, unless a finite one has come since.
     not_finite_since: int | None = None

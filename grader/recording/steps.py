@@ -137,6 +137,8 @@ class StepRecorder:
         self.stepped |= window.models
         if self.first_pass:
             self.upcoming = FollowedWeights(Training())
+        if not training.steps:
+            training.losses_per_step = max(1, self.run.backward_passes_waiting)
         self.run.backward_passes_waiting = self.run.backward_passes_cleared = 0
         training.steps += 1
         training.predictions.clear()

@@ -175,6 +175,7 @@ RUNS = {
         lambda: _load_from_empty_folder(tf.AutoTokenizer.from_pretrained),
         lambda: _load_from_empty_folder(tf.AutoImageProcessor.from_pretrained),
     ],
+    "tensor-to-numpy": [lambda: bert()(IDS).logits.numpy()],
     "adapter-targets": [_adapt_an_unknown_model],
     "batch-dimension-missing": [
         lambda: gpt2()(IDS[0]),

@@ -128,7 +128,21 @@ def test_thread_c_a_batch_that_spans_two_batches_of_map():
 def test_thread_c_tensors_left_on_the_cpu():
     session = Session(THREAD_C, "batch = rows.remove_columns('label').with_format('torch')[:16]")
     session.run("net.to(kit.second_device())")
-    session.explained("net(**batch)", "device-mismatch")
+    report = session.explained("net(**batch)", "device-mismatch")
+    assert "in a loop, put it before the call of the model" in report.fix_note
+
+
+@pytest.mark.parametrize(
+    ("cell", "words"),
+    [
+        ("numpy.argmax(logits.detach().to(kit.second_device()).numpy())", "only the CPU's memory"),
+        ("numpy.asarray(logits.detach().to(kit.second_device()))", "only the CPU's memory"),
+        ("numpy.mean([logits.sum(), logits.sum()])", "still recorded for `backward`"),
+    ],
+)
+def test_a_tensor_that_numpy_cannot_take(cell, words):
+    session = Session(ROWS, "import numpy\nlogits = net(torch.tensor([[5, 6]])).logits")
+    assert words in session.explained(cell, "tensor-to-numpy").findings[0].message
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ import grader
 from grader import kit
 from grader.diagnosis.cause import Rule, Stage
 from grader.diagnosis.causes import CAUSES
+from grader.diagnosis.watching import witness
 from grader.kit.randomness import seed_everything
 from grader.recording import steps
 from grader.recording.history import MAX_POINTS, Series
@@ -152,6 +153,23 @@ def test_a_crash_passes_through_and_is_diagnosed():
         train(classifier(), batches=DataLoader(rows(), 8))
     assert run.report.findings[0].cause == "no-padding"
     assert json.loads(json.dumps(run.report.to_dict()))["findings"][0]["severity"] == "error"
+
+
+def test_a_crash_that_cannot_be_examined_is_still_an_error(monkeypatch):
+    monkeypatch.setattr(witness, "report_on_crash", lambda *_, **__: 1 / 0)
+    with pytest.raises(RuntimeError, match="equal size"), grader.watch() as run:
+        train(classifier(), batches=DataLoader(rows(), 8))
+    (finding,) = run.report.problems
+    assert finding.cause == "unexplained" and "equal size" in finding.message
+    assert "the crash" in run.report.unexamined
+
+
+def test_a_loop_that_moves_its_batches_is_not_advised_to():
+    device = kit.second_device()
+    with grader.watch() as run:
+        train(classifier().to(device), batches=(batch.to(device) for batch in loader(16)))
+    assert "16 rows" in run.report.coverage
+    assert "device-mismatch" not in [finding.cause for finding in run.report.findings]
 
 
 def test_a_diagnosis_inside_the_block_is_no_part_of_the_run():

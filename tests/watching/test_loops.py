@@ -227,6 +227,17 @@ def accumulation():
 
 
 @sound
+def accumulated_losses_that_are_not_divided():
+    model = classifier().train()
+    optimizer = adamw(model, 0.002)
+    for number, batch in enumerate(loader(1280), 1):
+        model(**batch).loss.backward()
+        if number % 4 == 0:
+            optimizer.step()
+            optimizer.zero_grad()
+
+
+@sound
 def gradients_set_to_zero_and_not_to_none():
     in_order("backward", "step", "fill with zero")
 

@@ -110,7 +110,7 @@ def _page(sign: Sign, links: Links) -> str:
     if sign.general:
         parts.append("Code that has nothing to do with this page can raise the same message.")
     if any(words in sign.heading for cause in causes for words in cause.gpu_messages):
-        parts.append("This message usually comes from a GPU. This release is untested on one.")
+        parts.append("This message usually comes from a GPU.")
     if len(causes) == 1:
         parts += ["## The cause that we know", causes[0].explanation, _item(causes[0], sign, links)]
     else:

@@ -9,7 +9,7 @@ from typing import Any
 
 from grader.diagnosis.cause import Finding, Stage
 from grader.diagnosis.causes import CAUSES
-from grader.diagnosis.engine.asking import answers
+from grader.diagnosis.engine.asking import answers, ask
 from grader.diagnosis.engine.reporting import report_on
 from grader.diagnosis.exam import Exam
 from grader.diagnosis.experiments.retrying import in_this_process
@@ -22,8 +22,9 @@ from grader.diagnosis.probes.restoring import quiet_and_seeded
 from grader.diagnosis.probes.search import Objects
 from grader.diagnosis.probes.variables import Caller, variables_of
 from grader.diagnosis.report import Report
-from grader.diagnosis.wording import quote
+from grader.diagnosis.wording import CUDA_HAS_FAILED, quote
 from grader.display.exception import summary
+from grader.kit.devices import cuda_has_failed
 
 MAIN_FIELDS = Pipeline(KINDS).main_fields
 # Further on, two errors of one kind name their own columns and shapes.
@@ -51,6 +52,7 @@ def report_on_crash(
         crash, exam = in_this_process(Crash(error)), Exam(Pipeline(KINDS))
     of_the_call = _first_answer(exam, Stage.CRASH, crash)
     notes = [gap.why for gap in exam.unexamined]
+    notes += [CUDA_HAS_FAILED] if cuda_has_failed() else []
     reports: list[Report] = []
     for objects in _suspects(crash, or_any=of_the_call is None):
         try:
@@ -64,8 +66,14 @@ def report_on_crash(
     if seen_before:
         nothing = Report([], seen_before)
     report = min(reports, key=lambda each: _likeliest(each, crash)[0], default=nothing)
-    report.notes += notes
+    report.notes = list(dict.fromkeys([*report.notes, *notes]))
     return _with_the_cause_first(report, crash, of_the_call, exam)
+
+
+def only_the_error(error: BaseException) -> Report:
+    """A crash as a finding, with nothing examined."""
+    found = ask(Exam(Pipeline(KINDS)), Stage.CRASH_UNEXPLAINED, Crash(error))
+    return Report(found, f"Your code raised {type(error).__name__}.")
 
 
 def report_on_found(objects: Objects, caller: Caller, use: str = "loop", size: int = 8) -> Report:

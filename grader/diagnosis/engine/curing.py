@@ -71,6 +71,8 @@ class _Cure:
         if self.tried:
             self.notes += losses(self.first, self.now, self.samples, new_names(self.tried))
             self.notes += self._other_splits()
+        if self.pipeline.is_one_batch and any("batch" in each.names_read for each in self.tried):
+            self.notes.append("It mends one batch: in a loop, put it before the call of the model.")
         return code, clean, " ".join(dict.fromkeys(self.notes))
 
     def _add(self, findings: list[Finding]) -> None:
@@ -95,6 +97,8 @@ class _Cure:
         pipeline, model = self.pipeline, self.pipeline.model
         if missing := self.writer.missing(written):
             return f"needs {listed(sorted(missing))}, which wasn't passed, so it wasn't tried"
+        if model and model.on_a_failed_gpu and "model" in written.names_read:
+            return "needs the model, which is on the GPU that failed, so it wasn't tried"
         if model and finding.remedy.weights and is_large(model.module):
             return "would copy a large model, so it wasn't tried"
         if finding.remedy.keep and has_own_sampler(pipeline.loader):

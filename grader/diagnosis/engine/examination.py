@@ -15,8 +15,10 @@ from grader.diagnosis.probes.pipeline import Pipeline
 from grader.diagnosis.probes.restoring import preserved, quiet_and_seeded
 from grader.diagnosis.probes.source import Source
 from grader.diagnosis.record.following import followed
-from grader.diagnosis.wording import count
+from grader.diagnosis.wording import CUDA_HAS_FAILED, count
 from grader.display.columns import is_sequence
+from grader.kit.devices import is_unreadable
+from grader.recording.passes import tensors_in
 
 
 def examine(pipeline: Pipeline, *, rehearse: bool = True) -> Exam:
@@ -44,6 +46,8 @@ def _why_not_read(pipeline: Pipeline) -> NotExamined | None:
     if not pipeline.understood:
         why = "Without knowing what reaches the collator, any verdict on the rows would be a guess."
         return NotExamined("the data", why)
+    if pipeline.is_one_batch and any(map(is_unreadable, tensors_in(pipeline.data))):
+        return NotExamined("the batch", CUDA_HAS_FAILED)
     return would_be_used_up(pipeline)
 
 

@@ -15,7 +15,7 @@ from grader.diagnosis.probes.model import Model
 from grader.diagnosis.probes.shrinking import main_tensor, shrunk
 from grader.diagnosis.probes.step import Step
 from grader.diagnosis.record.run import OutOfRange
-from grader.diagnosis.wording import quote
+from grader.diagnosis.wording import CUDA_HAS_FAILED, quote
 from grader.display.columns import IGNORED
 
 # A few rows stand for a costly batch: the two extremes of two fields.
@@ -60,6 +60,8 @@ def _has_had_enough(model: Model, steps: int, budget: Budget) -> bool:
 
 def _why_not(exam: Exam, model: Model) -> str:
     trainer = exam.pipeline.trainer
+    if model.on_a_failed_gpu:
+        return CUDA_HAS_FAILED
     if not model.runnable:
         return "The model has weights that hold no values yet, so it wasn't run."
     if exam.pipeline.makes_own_batches:

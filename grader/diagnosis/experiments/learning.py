@@ -91,7 +91,8 @@ def standstill(training: Training) -> Standstill | None:
     start, end = fmean(points[: len(points) // 10 + 1]), _ending(points)
     guessing = _loss_of_guessing(training)
     if guessing is not None:
-        # Micro-batches whose losses are added up undivided would look like no progress.
+        guessing *= _undivided_losses(training, points[0])
+        # A loss with further terms may learn much, and still end above that of guessing.
         as_high = _HARDLY_LOWER * guessing <= end and end > 0.5 * min(start, points[0])
         return Standstill(start, end, guessing) if as_high else None
     return Standstill(start, end, None) if end > _HARDLY_LOWER * start else None
@@ -113,6 +114,13 @@ def has_learnt(run: Run, training: Training) -> bool:
 
 def _ending(points: list[float]) -> float:
     return fmean(points[-(len(points) // 5 + 1) :])
+
+
+def _undivided_losses(training: Training, first: float) -> int:
+    """How many batches' losses a step adds up without dividing them, judged by the first step."""
+    batches, untrained = training.losses_per_step, math.log(training.classes)
+    # Nearer, as a ratio, to the sum of that many untrained losses than to their mean.
+    return batches if first > math.sqrt(batches) * untrained else 1
 
 
 def _loss_of_guessing(training: Training) -> float | None:

@@ -13,6 +13,7 @@ from grader.diagnosis.probes.checkpoint import checkpoint_of, saved_tokenizer
 from grader.diagnosis.probes.restoring import preserved
 from grader.diagnosis.record.run import Record, is_library_model, library_models, recording
 from grader.diagnosis.record.wiring import Wiring
+from grader.kit.devices import is_unreadable
 from grader.recording.passes import output_of, under_adapters, unwrapped
 
 
@@ -83,7 +84,9 @@ class Model:
         weights = list(module.parameters())
         first = self.embedding.weight if self.embedding is not None else next(iter(weights), None)
         self.device = torch.device("cpu") if first is None else first.device
-        self.runnable = not any(w.is_meta or torch.nn.parameter.is_lazy(w) for w in weights)
+        self.on_a_failed_gpu = first is not None and is_unreadable(first)
+        hollow = any(w.is_meta or torch.nn.parameter.is_lazy(w) for w in weights)
+        self.runnable = not hollow and not self.on_a_failed_gpu
 
     def _read_signature(self) -> None:
         """Under the library's names. A wrapper's `**kwargs` stand for the inner model's."""

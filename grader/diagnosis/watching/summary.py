@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from statistics import fmean
 
 from grader.diagnosis.cause import NotExamined
-from grader.diagnosis.wording import count
+from grader.diagnosis.wording import CUDA_HAS_FAILED, count
 from grader.display.style import Picture, paragraph
+from grader.kit.devices import cuda_has_failed
 from grader.recording.frames import is_first_process
 from grader.recording.history import Run
 
@@ -48,7 +49,9 @@ def gaps(run: Run) -> Iterator[NotExamined]:
         why = "An optimizer took steps, but no model was seen to run before them."
         yield NotExamined("the weights", why)
     for part, error in run.faults.items():
-        yield NotExamined(part, f"Watching {part} failed, through no fault of yours, with {error}")
+        why = f"Watching {part} failed, through no fault of yours, with {error}"
+        # An assert in the user's own step surfaces at the next read of the GPU, which may be ours.
+        yield NotExamined(part, CUDA_HAS_FAILED if cuda_has_failed() else why)
 
 
 def curve(run: Run) -> list[Picture]:

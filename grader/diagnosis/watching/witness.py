@@ -7,7 +7,7 @@ from typing import Any
 
 from grader.diagnosis.cause import Finding, NotExamined, Stage
 from grader.diagnosis.engine.asking import ask, root_first
-from grader.diagnosis.engine.crash import report_on_crash
+from grader.diagnosis.engine.crash import only_the_error, report_on_crash
 from grader.diagnosis.engine.reporting import for_the_user
 from grader.diagnosis.exam import Exam
 from grader.diagnosis.inputs import KINDS
@@ -96,6 +96,8 @@ class Witness(Listener):
             self._announce_news()
 
     def crashed(self, error: BaseException) -> None:
+        # This stands if the examination fails, so that a crash is never OK.
+        self.crash = only_the_error(error)
         seen_before = self.looks[0].coverage if self.looks else ""
         self.crash = report_on_crash(error, seen_before=seen_before)
 

@@ -87,7 +87,7 @@ def _where_the_batch_is(exam: Exam, batch: Batch) -> Findings:
                 f"model is on {model.device}. A model computes only with tensors on its own device."
             )
             yield CAUSE.finding(message, Fix(batch=_MOVE), column=away[0])
-    elif away:
+    elif away and not pipeline.watched:  # a step that was watched has shown the loop to move them
         name, device = away[0], places[away[0]]
         seen = f"`{name}` leaves the collator on {device}, and the model is on {model.device}."
         if model.device.type == "cpu":
