@@ -75,7 +75,8 @@ def test_the_bad_index_is_still_found(form, work):
 
 
 def after_a_model_of_ones_own():
-    model, loader = WithHead(vocab_size=2000), DataLoader(classified(), 8, collate_fn=padding())
+    rows = classified().remove_columns("token_type_ids")
+    model, loader = WithHead(vocab_size=2000), DataLoader(rows, 8, collate_fn=padding())
     return said(crashes(lambda: loop(model, loader)))
 
 

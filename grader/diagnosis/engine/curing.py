@@ -66,6 +66,8 @@ class _Cure:
         on = "a sample of your rows" if self.samples else "copies of your objects"
         if clean:
             self.notes = [f"This was run on {on}, and a second diagnosis found no problem."]
+            if self.pipeline.model and not self.pipeline.model.runnable:
+                self.notes.append("That diagnosis couldn't run the model.")
         elif self.tried:
             self.notes.insert(0, f"Only a part of this could be run, on {on}.")
         if self.tried:
