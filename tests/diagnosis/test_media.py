@@ -2,11 +2,12 @@
 
 import pytest
 import transformers
+from datasets import Dataset
 from packaging.version import Version
 
 from grader.diagnosis import diagnose_names
 from tests.diagnosis.media import pictures, recipes, sounds  # noqa: F401
-from tests.diagnosis.media.parts import FAULTS, RECIPES, mean_loss
+from tests.diagnosis.media.parts import FAULTS, RECIPES, mean_loss, trls_trainer
 
 # Their cures lie in code that has already run, or that the diagnoser can't reach.
 UPSTREAM = {
@@ -55,3 +56,10 @@ def test_a_standard_recipe_trains_and_gets_no_error_or_warning(name):
     report = diagnose_names(names)
     assert report.ok, report
     assert mean_loss(names) is not None
+
+
+def test_the_template_is_not_blamed_for_what_the_tokenizer_refuses():
+    # On an H100, TRL pads to a multiple of 128 unasked.
+    rows = Dataset.from_list(pictures.conversations())
+    (finding,) = diagnose_names(trls_trainer(rows, 200, pad_to_multiple_of=128)).problems
+    assert finding.cause == "unexplained" and "pad_to_multiple_of" in finding.message

@@ -9,8 +9,12 @@ from torch.utils.data import DataLoader
 from transformers import Trainer, TrainingArguments
 
 from grader import diagnose, diagnose_batch
+from grader.diagnosis import diagnose_names
 from grader.diagnosis.causes import CAUSES
+from grader.kit.devices import cuda_has_failed
 from tests.diagnosis.faults import FORMS
+from tests.diagnosis.media import pictures, sounds  # noqa: F401
+from tests.diagnosis.media.parts import FAULTS
 from tests.diagnosis.models import WithHead
 from tests.diagnosis.parts import FIXED, bert, classified, padding
 
@@ -50,6 +54,18 @@ def test_a_model_on_the_gpu_changes_no_diagnosis(ok):
             setup.model.cuda()
             found[build.__name__] = {finding.cause for finding in setup.diagnose().problems}
             expected[build.__name__] = set() if ok else {build.cause}
+    assert found and found == expected
+
+
+def test_faults_in_pictures_and_sound_are_found_with_a_model_on_the_gpu():
+    found, expected = {}, {}
+    for name, (build, cause, _) in FAULTS.items():
+        names = build(broken=True)
+        if names.get("model") is not None and "batch" not in names:
+            names["model"].cuda()
+            found[name] = [finding.cause for finding in diagnose_names(names).problems[:1]]
+            expected[name] = [cause]
+            assert not cuda_has_failed(), name
     assert found and found == expected
 
 

@@ -164,10 +164,11 @@ def vlm_collator(processor, *, masked=True, **options):
     return collate
 
 
-def trls_trainer(dataset, max_length=None):
+def trls_trainer(dataset, max_length=None, **settings):
     trl = pytest.importorskip("trl")
     processor = kit.vlm_processor(small=True)
-    args = trl.SFTConfig(**kit.quiet_settings(use_cpu=True), max_length=max_length, bf16=False)
+    settings |= kit.quiet_settings(use_cpu=True)
+    args = trl.SFTConfig(**settings, max_length=max_length, bf16=False)
     model = kit.tiny_vlm(processor)
     return {
         "trainer": trl.SFTTrainer(model, args, train_dataset=dataset, processing_class=processor)

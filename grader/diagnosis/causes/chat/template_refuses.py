@@ -6,6 +6,7 @@ Many templates also raise unless the user and the assistant alternate, and some 
 import json
 from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 from traceback import extract_tb
 from typing import Any
 
@@ -71,7 +72,13 @@ row[{0!r}] = merged"""
 
 
 def _raised_by_a_template(error: BaseException) -> bool:
-    return any(frame.name == "apply_chat_template" for frame in extract_tb(error.__traceback__))
+    """`apply_chat_template` also tokenizes and loads pictures, which may fail on sound turns."""
+    frames = [frame for frame in extract_tb(error.__traceback__) if not frame.name.startswith("<")]
+    calls = [place for place, frame in enumerate(frames) if frame.name == "apply_chat_template"]
+    if not calls:
+        return False
+    inside = frames[calls[-1] + 1 :]
+    return not inside or "chat_template" in Path(inside[0].filename).name
 
 
 def _why(exam: Exam, chats: Chats, name: str, turns: Any) -> tuple[str, Fix] | None:
