@@ -37,7 +37,9 @@ def cuda_has_failed() -> bool:
     if not torch.cuda.is_initialized():
         return False
     try:
-        torch.cuda.synchronize()
+        # Waiting for a GPU that isn't in use would take some of its memory.
+        for index in filter(torch.cuda.memory_reserved, range(torch.cuda.device_count())):
+            torch.cuda.synchronize(index)
     except RuntimeError:
         return True
     return False
