@@ -11,6 +11,7 @@ from transformers import Trainer, TrainingArguments
 import grader
 from grader import kit
 from grader.checks.result import BrokenCheck
+from grader.diagnosis.causes import CAUSES
 from grader.diagnosis.wording import CUDA_HAS_FAILED
 from tests.diagnosis.faults import model as faults
 from tests.diagnosis.models import WithHead
@@ -72,6 +73,19 @@ def test_the_bad_index_is_still_found(form, work):
         assert causes == [FORMS[form]], text
         assert notes.count(CUDA_HAS_FAILED) == 1, text
         assert not any("failed with" in note or "no fault of" in note for note in notes), text
+
+
+def after_a_token_was_added():
+    names = CAUSES["token-id-out-of-range"].example.run()
+    loader = DataLoader(names["dataset"], 8, collate_fn=names["collator"])
+    _, report = crashes(lambda: loop(names["model"], loader))
+    return report.fix, report.fix_tried, report.fix_note
+
+
+def test_a_fix_that_needs_the_model_is_given_and_not_called_tried():
+    fix, tried, note = in_a_new_process(after_a_token_was_added)
+    assert "resize_token_embeddings" in fix
+    assert not tried and "on the GPU that failed" in note
 
 
 def after_a_model_of_ones_own():

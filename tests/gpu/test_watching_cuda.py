@@ -24,6 +24,7 @@ def train(model, dtype):
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
 def test_mixed_precision_is_sound_and_its_random_numbers_are_left_alone(dtype):
+    torch.cuda.init()  # or the first seed wouldn't reach it
     seed_everything(0)
     train(classifier(hidden_dropout_prob=0.1).cuda().train(), dtype)
     expected = torch.rand(1, device="cuda")
