@@ -114,7 +114,8 @@ def test_placement_tries_every_lesson_that_has_a_patient_and_nothing_untaught():
 def test_placement_in_a_few_lessons_tries_each_and_no_fault_twice():
     causes = [patient._cause for patient in placed(grader.placement("10", up_to="15"))]
     assert len(set(causes)) == 10 and {int(c.lesson[:2]) for c in causes} == set(range(10, 16))
-    assert len(placed(grader.placement("03", up_to="04"))) == 2
+    few = sorted(patient._cause.id for patient in placed(grader.placement("03", up_to="04")))
+    assert few == ["device-mismatch", "extra-dimension", "tensor-to-numpy"]
 
 
 def test_a_missed_fault_that_no_lesson_teaches_sends_nobody_to_a_lesson(capsys):
